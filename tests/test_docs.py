@@ -10,8 +10,8 @@ import pytest
 from support import EXAMPLES, ROOT, fadeline
 
 from fadeline import load_scenario
-from fadeline.scenario.loading import parse_value
 from fadeline.scenario.schema import DIMENSIONS, defaults
+from fadeline.scenario.toml_text import parse_value
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG = ("paper-", "reproduce", "league", "fast-air")  # these train on the real images

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fadeline import FadelineWarning, InputError, load_scenario, units
-from fadeline.scenario.loading import grid
+from fadeline.scenario.variations import grid
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ def run(
     """
     with terminal.reporting():
         from fadeline.report.summary import FINAL, summary_table
-        from fadeline.scenario.loading import load_scenario, parse_values
+        from fadeline.scenario.loading import load_scenario
+        from fadeline.scenario.toml_text import parse_values
         from fadeline.study.entrants import methods_of
         from fadeline.study.running import default_name, run_study, study_overrides
 

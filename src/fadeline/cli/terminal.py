@@ -59,7 +59,7 @@ def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
 
 
 def overrides(settings: Sequence[str] | None, option: str = "--set") -> dict[str, Any]:
-    from fadeline.scenario.loading import parse_value
+    from fadeline.scenario.toml_text import parse_value
 
     return {key: parse_value(value) for key, value in assignments(option, settings).items()}
 

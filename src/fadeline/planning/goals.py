@@ -10,7 +10,7 @@ from fadeline.network.fleet import Fleet, ModelFleet, TableFleet
 from fadeline.network.radio_run import RadioRun
 from fadeline.network.synchronous import Synchronous
 from fadeline.planning.allocating import Question
-from fadeline.scenario.loading import with_values
+from fadeline.scenario.variations import with_values
 from fadeline.schemes.registry import Scheme
 
 

@@ -1,6 +1,7 @@
 """The tables under `methods`. A method is a label, a scheme, and settings of its own."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fadeline.errors import InputError
@@ -35,6 +36,17 @@ def method_tables(given: object, origin: str) -> dict[str, dict[str, Any]]:
 
 def own_settings(method: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in method.items() if key != "scheme"}
+
+
+@contextlib.contextmanager
+def naming_method(label: str | None) -> Iterator[None]:
+    """Bad input says which method it belongs to, if any."""
+    try:
+        yield
+    except InputError as error:
+        if label is None:
+            raise
+        raise InputError(f'In the method "{label}": {error}') from None
 
 
 def _check_label(label: object, origin: str) -> None:

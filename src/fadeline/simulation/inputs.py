@@ -20,10 +20,10 @@ from fadeline.network.devices import Devices
 from fadeline.network.fleet import Fleet, ModelFleet, TableFleet, link_of, weakest_first
 from fadeline.parts.encoding import FLOAT_BITS
 from fadeline.parts.registry import PART_KEYS
-from fadeline.scenario.loading import with_values
 from fadeline.scenario.schema import Learning, Radio, Scenario
 from fadeline.scenario.tables import read_fleet
 from fadeline.scenario.traces import Traces, read_traces
+from fadeline.scenario.variations import with_values
 from fadeline.schemes import StatisticalView
 from fadeline.schemes.registry import Scheme
 from fadeline.usercode.levers import Levers

@@ -11,8 +11,9 @@ from fadeline.errors import InputError
 from fadeline.network.conditions import AnyView
 from fadeline.network.rounds import Round
 from fadeline.network.synchronous import CohortRound, Synchronous
-from fadeline.scenario.loading import Source, with_values
+from fadeline.scenario.loading import Source
 from fadeline.scenario.schema import Scenario
+from fadeline.scenario.variations import with_values
 from fadeline.schemes import Allocation, InstantaneousView, Outcome, View
 from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.learner import Learner, NoLearner, backend_for, trainer_for

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fadeline.errors import InputError
-from fadeline.scenario.loading import under_method, with_values
 from fadeline.scenario.paths import FILE_KEYS
 from fadeline.scenario.schema import Scenario
+from fadeline.scenario.variations import under_method, with_values
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.learner import backend_for, trainer_for

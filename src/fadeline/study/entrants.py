@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fadeline.errors import InputError, suggest
-from fadeline.scenario.loading import naming_method, under_method
-from fadeline.scenario.methods import method_tables
+from fadeline.scenario.methods import method_tables, naming_method
 from fadeline.scenario.schema import Scenario
+from fadeline.scenario.variations import under_method
 from fadeline.schemes.registry import Scheme, SchemeName
 
 Methods = Mapping[str, SchemeName | Mapping[str, Any]]

@@ -11,9 +11,10 @@ from fadeline.parts.registry import access_for
 from fadeline.planning.allocating import Quantity, link_over, pose
 from fadeline.planning.goals import ScenarioSubject, Subject, TableSubject
 from fadeline.planning.search import Plan, Search, Solve
-from fadeline.scenario.loading import Source, load_scenario, with_values
+from fadeline.scenario.loading import Source, load_scenario
 from fadeline.scenario.schema import Scenario
 from fadeline.scenario.tables import FleetSource, read_fleet
+from fadeline.scenario.variations import with_values
 from fadeline.schemes.registry import Scheme, SchemeName
 from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.spec import check_point

@@ -6,8 +6,10 @@ from typing import Any
 
 from fadeline.errors import InputError, warn
 from fadeline.network.diagnostics import radio_warnings
-from fadeline.scenario.loading import grid, naming_method, with_values, written
+from fadeline.scenario.methods import naming_method
 from fadeline.scenario.schema import Scenario, defaults, nest
+from fadeline.scenario.toml_text import written
+from fadeline.scenario.variations import grid, with_values
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.spec import RunSpec, check_point, stored_settings

@@ -1,0 +1,100 @@
+"""A layer of settings is a preset, a file or the overrides. Each is checked, and laid over the one below."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from fadeline.errors import InputError, suggest
+from fadeline.scenario.methods import method_tables, naming_method, own_settings
+from fadeline.scenario.paths import FILE_KEYS
+from fadeline.scenario.schema import defaults, flatten
+from fadeline.scenario.tables import read_fleet
+from fadeline.usercode.objects import name_code, name_data
+
+_UNSET = ("none", None)  # how a key with no default is taken back, since TOML has no null
+_RIVALS = (("radio.noise_power", "radio.noise_density"),)
+
+
+def checked_layer(layer: dict[str, Any], origin: str) -> dict[str, Any]:
+    """One layer of settings, with only known keys and no two that exclude each other."""
+    if "vary" in layer:
+        if not isinstance(layer["vary"], Mapping):
+            raise InputError(f'{origin}vary must be a table, such as "network.deadline" = ["2 s", "5 s"].')
+        layer["vary"] = dict(flatten(dict(layer["vary"])))
+    if "methods" in layer:
+        layer["methods"] = method_tables(layer["methods"], origin)
+        for label, method in layer["methods"].items():
+            with naming_method(label):
+                if not isinstance(method["scheme"], str):
+                    raise InputError(f"{origin}its scheme must be a name. Give a Python object to run(methods=...).")
+                method |= checked_layer(own_settings(method), origin)
+    layer |= {
+        key: None for key in layer if isinstance(layer[key], str) and (layer[key], defaults().get(key, 0)) == _UNSET
+    }
+    if isinstance(layer.get("schemes"), str):
+        layer["schemes"] = [name.strip() for name in layer["schemes"].split(",")]
+    layer |= {key: _named(key, value, origin) for key, value in layer.items()}
+    for key, values in layer.get("vary", {}).items():
+        if key in FILE_KEYS and isinstance(values, list | tuple):
+            layer["vary"][key] = [_named(key, value, origin) for value in values]
+    known, used = defaults(), [*layer, *layer.get("vary", ())]
+    for key in used:
+        if key.partition(".")[0] == "options":
+            if not key.removeprefix("options.").isidentifier() or key == "options":
+                raise InputError(f"{origin}{key} is not an option. Write options.NAME, with the name of a parameter.")
+        elif key.startswith("methods."):
+            raise InputError(
+                f'{origin}{key} cannot be set alone. Give the whole method, as [methods."LABEL"] in a file.'
+            )
+        elif key not in known:
+            moved = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+            hint = f"Did you mean {moved[0]}?" if moved else suggest(key, known)
+            raise InputError(f"{origin}{key} is not a scenario key. {hint}")
+    for first, second in _RIVALS:
+        if first in used and second in used:
+            raise InputError(f"{origin}{first} and {second} exclude each other. Keep one.")
+    return layer
+
+
+def overlay(below: dict[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    displaced = {a if b in above else b for a, b in _RIVALS if a in above or b in above}
+    settings = {key: value for key, value in below.items() if key not in displaced} | dict(above)
+    if above.get("methods"):  # they join the methods below, and take the place of the schemes below
+        settings["schemes"] = above.get("schemes", below.get("schemes", ()) if below.get("methods") else ())
+        settings["methods"] = below.get("methods", {}) | above["methods"]
+    return settings
+
+
+def fleet_size(chosen: Mapping[str, Any], origin: str) -> int:
+    size = len(read_fleet(str(chosen["network.fleet"])))
+    if chosen.get("network.clients", size) != size:
+        raise InputError(
+            f"{origin}network.clients is {chosen['network.clients']}, but {chosen['network.fleet']} has "
+            f"{size} clients. Leave network.clients out."
+        )
+    return size
+
+
+def with_data_named(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Data may be a dict or a list, which must not be taken for a table of settings."""
+    named, key = dict(overrides), "learning.dataset"
+    if isinstance(group := named.get("learning"), Mapping) and "dataset" in group:
+        named["learning"] = {**group, "dataset": _named(key, group["dataset"], "")}
+    return named | ({key: _named(key, named[key], "")} if key in named else {})
+
+
+def _named(key: str, value: Any, origin: str) -> Any:
+    """A Python object is given a name. Tables and traces must be files, which a stored study refers to."""
+    if key not in FILE_KEYS or value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if key == "learning.dataset":
+        return name_data(value)
+    if example := {"network.fleet": "fleet.csv", "radio.traces": "logs/*.csv"}.get(key):
+        advice = f'Save it, and give its path, such as "{example}".'
+    elif callable(value) or hasattr(value, "loss"):
+        return name_code(key, value)
+    else:
+        advice = "Give a name, a function or a class."
+    raise InputError(f"{origin}{key} takes a text, not a Python {type(value).__name__}. {advice}")

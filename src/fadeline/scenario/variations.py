@@ -1,0 +1,94 @@
+"""The scenarios that a study derives from its own: one for each point of its sweep, and one for each method."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fadeline.errors import InputError, warn
+from fadeline.scenario.idle import idle_keys
+from fadeline.scenario.layers import checked_layer, fleet_size, overlay
+from fadeline.scenario.methods import naming_method, own_settings
+from fadeline.scenario.reporting import Report
+from fadeline.scenario.schema import Scenario, defaults
+from fadeline.scenario.slips import unit_slips
+from fadeline.scenario.validation import validate
+from fadeline.usercode.sources import is_users
+
+MAX_RUNS = 10_000
+_NOT_VARIED = (
+    *("seed", "seeds", "rounds", "time_budget", "schemes", "vary", "devices", "methods"),
+    *(f"report.{name}" for name in Report.model_fields),
+    *("learning.workers", "learning.device", "radio.trace_missing"),
+)
+# Keys that are checked against each other, at values that suit any other.
+ROOMY = {"network.clients": 10**9, "network.per_round": 1, "compute.cpu_min": 1e-9, "compute.cpu_max": 1e30}
+
+
+def grid(scenario: Scenario) -> list[tuple[dict[str, Any], Scenario]]:
+    """Each combination of the varied values, with the scenario that it gives."""
+    runs = (
+        math.prod(map(len, scenario.vary.values())) * scenario.seeds * (len(scenario.schemes) + len(scenario.methods))
+    )
+    if runs > MAX_RUNS:
+        raise InputError(f"That makes {runs:,} runs, and a study holds at most {MAX_RUNS:,}. Split it.")
+    points = [dict(zip(scenario.vary, row, strict=True)) for row in itertools.product(*scenario.vary.values())]
+    for key, reason in idle_keys(scenario.every_key()).items():
+        if key in scenario.vary:
+            raise InputError(f"Varying {key} changes nothing, since {reason}.")
+    return [(point, with_values(scenario, point)) for point in points]
+
+
+def with_values(scenario: Scenario, values: Mapping[str, Any]) -> Scenario:
+    """The scenario with these keys changed, and no sweep and no methods left."""
+    settings = overlay(scenario.every_key(), {**values, "vary": {}, "methods": {}})
+    if values.get("network.fleet") is not None or (scenario.network.fleet and "network.clients" in values):
+        settings["network.clients"] = fleet_size({"network.fleet": scenario.network.fleet, **values}, "")
+    return validate(settings, {})
+
+
+def under_method(scenario: Scenario, method: Mapping[str, Any]) -> Scenario:
+    """The scenario as one method sees it, with the same sweep."""
+    own = checked_layer(own_settings(method), "")
+    if is_users(own.get("learning.dataset", scenario.learning.dataset)) and "learning.partition" in own:
+        own.setdefault("learning.use_client_ids", False)
+    return with_values(scenario, own).model_copy(update={"vary": scenario.vary})
+
+
+def parse_vary(scenario: Scenario) -> dict[str, tuple[Any, ...]]:
+    """The varied values in SI units, each once. Whether they suit the other keys is left to `grid`."""
+    parsed = {}
+    for key, values in scenario.vary.items():
+        if key in _NOT_VARIED:
+            hint = {"seed": " Use --seeds.", "schemes": " Repeat --scheme."}.get(key, "")
+            raise InputError(f"{key} cannot be varied.{hint}")
+        if not values:
+            raise InputError(f"vary: {key} has no values. Give at least one.")
+        if None in values or ("none" in values and defaults().get(key, 0) is None):
+            raise InputError(
+                f"vary: {key} cannot be left unset in a sweep. Run a study without it, or for a limit, give a very "
+                "large value."
+            )
+        every = [validate(ROOMY | {key: value}, {}).every_key()[key] for value in values]
+        if any(isinstance(value, list) for value in every):
+            raise InputError(f"vary: {key} cannot be varied over lists. Give each case a name or a number.")
+        parsed[key] = tuple(dict.fromkeys(every))
+    return parsed
+
+
+def parse_methods(scenario: Scenario, new: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Their values in SI units. Only the `new` ones, which the user has just given, are warned about."""
+    parsed = {}
+    for label, method in scenario.methods.items():
+        with naming_method(label):
+            if swept := [key for key in method if key in scenario.vary]:
+                raise InputError(f"it sets {swept[0]}, which the study varies. Leave it out of one of the two.")
+            own, every = own_settings(method), under_method(scenario, method).every_key()
+        parsed[label] = {"scheme": method["scheme"]} | {
+            key: "none" if every[key] is None else every[key] for key in own
+        }
+        idle = {key: why for key, why in idle_keys(every).items() if key in own and every[key] is not None}
+        for message in [*(f"{key} has no effect, since {why}." for key, why in idle.items()), *unit_slips(own)]:
+            if label in new:
+                warn(f'In the method "{label}": {message}')
+    return parsed
