@@ -1,5 +1,7 @@
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -85,3 +87,8 @@ def test_the_literal_compute_cost_at_three_seconds_is_warned_of_and_leaves_every
     )
     assert "the fastest client computes for 3 s, so nobody can upload" in result.stderr
     assert [record["mean_active"] for record in json.loads(result.stdout)] == [10, 0, 0, 0]
+
+
+def test_help_shows_defaults_without_markup():
+    shown = subprocess.run([sys.executable, "-m", "fadeline", "run", "--help"], capture_output=True, text=True).stdout
+    assert "[default: demo]" in shown and "\\" not in shown

@@ -4,6 +4,7 @@ import sys
 from typing import Annotated
 
 import typer
+import typer.core
 
 import fadeline
 from fadeline.cli import planning, studies
@@ -33,4 +34,5 @@ def _options(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    typer.core.HAS_RICH = False  # Typer 0.20 would otherwise put a backslash before "[required]" in plain help
     app(prog_name="fadeline")
