@@ -48,9 +48,7 @@ def judge(network):
     return rows, [finding for each in judgements for finding in each.findings]
 
 
-if __name__ == "__main__":
-    for folder in sys.argv[1:]:
-        copy_figures(Path(folder))
+def publish_verdicts():
     claims = []
     for network in NETWORKS.values():
         rows, findings = judge(network)
@@ -58,3 +56,9 @@ if __name__ == "__main__":
         if findings:
             pd.DataFrame(findings).to_csv(DOCS / network / "verdicts.csv", index=False, float_format="%.5f")
     pd.DataFrame(claims).to_csv(DOCS / "claims.csv", index=False)
+
+
+if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        copy_figures(Path(folder))
+    publish_verdicts()

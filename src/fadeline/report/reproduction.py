@@ -87,34 +87,45 @@ def scale_note(results: Results, preset: str) -> str:
     return ", ".join([f"{seeds} seed{'s' * (seeds > 1)}", *(changes or ["full size"])]) + "."
 
 
+def sweep_chart(name: str, evidence: Evidence, note: str) -> Chart:
+    """One of Figs. 4 to 6, which need nothing of their runs but the evidence."""
+    assert evidence.key
+    return _chart(name, _last_fifth(evidence), evidence.key, "last_fifth_accuracy", note)
+
+
+def curve_charts(name: str, rounds: pd.DataFrame, note: str, window: int) -> list[Chart]:
+    """Accuracy and loss against the round, as in Figs. 2 and 3. Each point is the mean of `window` rounds."""
+    windows = rounds.groupby(["scheme", "seed", ((rounds["round"] - 1) // window).rename("window")], sort=False)
+    means = windows.agg({"round": "max", "accuracy": "mean", "loss": "mean"}).reset_index()
+    how = f", averaged over the evaluations of {window} rounds" * (window > 1)
+    return [
+        _chart(name, over_seeds(means, ["scheme", "round"], y), "round", y, note, how) for y in ("accuracy", "loss")
+    ]
+
+
 def _charts(name: str, results: Results, note: str) -> list[Chart]:
-    styles, rounds, how = line_styles(results.runs["scheme"]), results.rounds, ""
+    rounds = results.rounds
     if not results.varied:
-        window = -(-int(rounds["round"].max()) // _MOST_POINTS)
-        windows = rounds.groupby(["scheme", "seed", ((rounds["round"] - 1) // window).rename("window")], sort=False)
-        means = windows.agg({"round": "max", "accuracy": "mean", "loss": "mean"}).reset_index()
-        x, tables = "round", {y: over_seeds(means, ["scheme", "round"], y) for y in ("accuracy", "loss")}
-        how = f", averaged over the evaluations of {window} rounds" * (window > 1)
-    else:
-        (x,) = results.varied
-        tables = {y: over_seeds(results.runs, ["scheme", x], y) for y in ("final_accuracy", "mean_active")}
-        tables = ({"last_fifth_accuracy": _last_fifth(results)} if rounds["accuracy"].notna().any() else {}) | tables
-    title = textwrap.fill(note, 58)
-    charts = []
-    for y, table in tables.items():
-        caption, lines = f"{quantity_of(y).label}{how}.", table.rename(columns={"scheme": "line"})
-        chart = line_chart(f"{name}_{y}", caption, lines, x, y, styles, note=title)
-        charts.append(replace(chart, table=chart.table.rename(columns={"line": "scheme"}), height_in=2.9))
-    return [chart for chart in charts if len(chart.table)]
+        return curve_charts(name, rounds, note, window=-(-int(rounds["round"].max()) // _MOST_POINTS))
+    (x,) = results.varied
+    charts = [sweep_chart(name, Evidence.of(rounds, x), note)] if rounds["accuracy"].notna().any() else []
+    tables = {y: over_seeds(results.runs, ["scheme", x], y) for y in ("final_accuracy", "mean_active")}
+    return charts + [_chart(name, table, x, y, note) for y, table in tables.items() if len(table)]
 
 
-def _last_fifth(results: Results) -> pd.DataFrame:
-    means = Evidence.of(results.rounds, *results.varied).run_means()
-    return over_seeds(means, ["scheme", *results.varied], "accuracy")
+def _chart(name: str, table: pd.DataFrame, x: str, y: str, note: str, how: str = "") -> Chart:
+    caption, lines = f"{quantity_of(y).label}{how}.", table.rename(columns={"scheme": "line"})
+    chart = line_chart(f"{name}_{y}", caption, lines, x, y, line_styles(lines["line"]), note=textwrap.fill(note, 58))
+    return replace(chart, table=chart.table.rename(columns={"line": "scheme"}), height_in=2.9)
+
+
+def _last_fifth(evidence: Evidence) -> pd.DataFrame:
+    return over_seeds(evidence.run_means(), ["scheme", *filter(None, [evidence.key])], "accuracy")
 
 
 def _last_fifth_table(results: Results) -> TextTable:
-    rows = [[row.scheme, interval(row.mean, row.half_width, 100)] for row in _last_fifth(results).itertuples()]
+    means = _last_fifth(Evidence.of(results.rounds))
+    rows = [[row.scheme, interval(row.mean, row.half_width, 100)] for row in means.itertuples()]
     return ["scheme", "accuracy over the last fifth (%)"], rows
 
 

@@ -75,7 +75,7 @@ def run_experiments(
         raise InputError(f"The paper's figures fix {fixed.pop()}. For a study of your own, use `fadeline run`.")
     changes = _settings_of(scale, folder, overrides) | dict(overrides) | ({} if seeds is None else {"seeds": seeds})
     chosen = {name: each for name, each in EXPERIMENTS.items() if not figures or each.figure in figures}
-    scenarios = {name: _scenario(each, changes) for name, each in chosen.items()}
+    scenarios = {name: scenario_of(each, changes) for name, each in chosen.items()}
     for name, scenario in scenarios.items():
         if chosen[name].trained:
             Inputs().dataset(scenario.learning)  # so that none is found missing hours later
@@ -103,7 +103,7 @@ def _settings_of(scale: str, folder: Path, overrides: Mapping[str, Any]) -> dict
     )
 
 
-def _scenario(experiment: Experiment, changes: dict[str, Any]) -> Scenario:
+def scenario_of(experiment: Experiment, changes: dict[str, Any]) -> Scenario:
     """A smaller network keeps the paper's payload, so the radio is the paper's at every scale."""
     paper = load_scenario(experiment.preset)
     if changes.get("learning.model", paper.learning.model) != paper.learning.model:
