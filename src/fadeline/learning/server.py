@@ -11,7 +11,7 @@ from fadeline.parts.optimizer import MEMORY
 from fadeline.scenario.schema import Scenario, ServerRules
 from fadeline.usercode.levers import Levers, load_lever
 
-INCLUSION_PROBABILITY = "chances"  # its name in stored runs
+INCLUSION_PROBABILITY = "chances"
 """Its name in the server's stored memory."""
 
 
