@@ -55,6 +55,15 @@ def test_noise_alone_seldom_decides_an_order(noise):
     assert found.count("undecided") >= 7
 
 
+def test_an_order_that_is_shown_but_too_small_says_why_it_fails():
+    ranking = judged(lambda scheme, ease, rounds: 0.9 - {"scsi": 0.003, "uniform": 0.1}.get(scheme, 0))[2]
+    assert ranking.verdict == "fails"
+    assert {each.verdict for each in ranking.findings} == {"holds"}
+    over_uniform, over_scsi = ranking.effect.split("; ")
+    assert "under half a point" in over_scsi
+    assert "under half a point" not in over_uniform
+
+
 def test_equal_curves_have_no_order_and_a_short_run_cannot_fail_to_converge():
     assert verdicts(base=lambda *point: 0.8, seed_noise=0, round_noise=0)[2] == "fails"
     assert verdicts(base=lambda scheme, ease, rounds: rounds / 150, rounds=100)[1] == "undecided"

@@ -89,7 +89,7 @@ def reproduce(
       fadeline reproduce --figure 2 --figure 3 --scale full
     """
     with terminal.reporting():
-        from fadeline.report.claims import MEASURE
+        from fadeline.report.claims import MEASURE, TOO_SMALL
         from fadeline.report.reproduction import write_reproduction
         from fadeline.study.reproducing import run_experiments
 
@@ -97,7 +97,7 @@ def reproduce(
         verdicts = None if failures else write_reproduction(out / scale, studies)
     if verdicts is not None:
         terminal.print_table(*verdicts)
-        print(f"\n{MEASURE}\n\nReport: {out / scale / 'report.html'}")
+        print(f"\n{MEASURE}\n{TOO_SMALL}\n\nReport: {out / scale / 'report.html'}")
     _exit_with(failures)
 
 

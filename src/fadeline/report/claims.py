@@ -12,10 +12,11 @@ from fadeline.report.evidence import FEWEST_SEEDS, Evidence, holm_half_widths
 POINT = 0.01
 PAPER_ROUNDS = 500
 MEASURE = "A run's accuracy is its mean over the last fifth of its rounds. Differences are paired by seed and round."
+TOO_SMALL = "An order fails, even where it is shown, if every difference is shown to be under half a point."
 RULE = (
     f"{MEASURE} Intervals are 95%, over seeds where there are three or more, and else over five blocks of rounds. "
     "An order holds if it is shown at one setting or more, and at no setting is it reversed by more than its "
-    "interval. It fails if such a reversal exceeds a point, or if every difference is shown to be under half a point. "
+    f"interval. It fails if such a reversal exceeds a point. {TOO_SMALL} "
     "'Nearly as good' is within one point, shown at each setting that the claim covers. 'Converges' means that the "
     "last fifth gains under 5% of the whole gain over guessing. Where one difference is enough to decide, its interval "
     "is widened by Holm's method for the number of differences in its claim."
@@ -94,12 +95,13 @@ def _judge_orders(claim: int, compared: list[Comparison], figures: Figures) -> R
     for order in dict.fromkeys(each.order for each in compared):
         own = [finding for finding, each in zip(findings, compared, strict=True) if each.order == order]
         shown, reversals = ([each.difference for each in own if each.verdict == kind] for kind in ("holds", "fails"))
-        if min(reversals, default=0) < -POINT or all(abs(each.difference) + each.noise < POINT / 2 for each in own):
+        is_too_small = all(abs(each.difference) + each.noise < POINT / 2 for each in own)
+        if min(reversals, default=0) < -POINT or is_too_small:
             verdicts.append("fails")
         else:
             verdicts.append("holds" if shown and not reversals else "undecided")
         tally = f"shown in {len(shown)} of {len(own)}" + f", reversed in {len(reversals)}" * bool(reversals)
-        effects.append(f"{order} is {_span(own)} ({tally})")
+        effects.append(f"{order} is {_span(own)} ({tally})" + ", and fails for being under half a point" * is_too_small)
     return _all_of(verdicts), "; ".join(effects) + ".", findings
 
 
