@@ -28,6 +28,9 @@ from fadeline.study.running import run_study
 DEFAULT_FIGURES = {"fig4": "fig2", "fig5": "fig2", "fig6a": "fig3", "fig6b": "fig3"}
 ROUNDING = 1e-3
 """How far the first rounds' losses may differ, as a fraction. Processors round differently."""
+AMPLIFIED_ROUNDING = {"mnist-cnn": 0.1}
+"""This network's first rounds amplify rounding. Its losses differ by 3.8% between AVX2 and AVX-512, and by up to 3.5%
+when the learning rate changes in its seventh digit. Three other seeds differ by 20 to 40%."""
 
 
 def play(experiment, settings, folder):
@@ -41,11 +44,12 @@ def check_pairing(figure, settings, published, folder):
     """The last round is scored on all of the test set, so one more is played than is compared."""
     first = pd.read_csv(published / f"{figure}_loss.csv").groupby("scheme").first()
     window = int(first["round"].max())
+    network = scenario_of(EXPERIMENTS[figure], settings).learning.model
     rounds = play(EXPERIMENTS[figure], settings | {"rounds": window + 1}, folder).rounds
     _, chart = curve_charts(figure, rounds[rounds["round"] <= window], "", window)
     gap = np.abs(chart.table.set_index("scheme")["loss"] / first["loss"] - 1).max(skipna=False)
     print(f"The losses of the first {window} rounds differ from the published {figure}'s by {gap:.1e} at most.")
-    if not gap <= ROUNDING:
+    if not gap <= AMPLIFIED_ROUNDING.get(network, ROUNDING):
         sys.exit(f"That is more than rounding explains, so run and publish {figure} again.")
 
 
