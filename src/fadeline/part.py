@@ -2,7 +2,7 @@
 
 import functools
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,12 @@ class Part:
     """What it cannot work with, each with the message that refuses the run. It may name `{part}` and the `{other}`."""
     group: str | None = None
     """That of its options, if it is not its key's."""
+    check: Callable[[Any, Collection[Trait]], Iterable[str] | None] | None = None
+    """Given the scenario and its schemes' traits, it refuses values that it cannot work with, and yields warnings."""
+    implies: Mapping[str, Any] = field(default_factory=dict)
+    """The defaults that it gives to other keys. One that depends on the dotted settings is a function of them."""
+    measures: Mapping[str, str] = field(default_factory=dict)
+    """The columns that it adds to rounds.csv, with their labels in a figure."""
 
     @property
     def is_users(self) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from pydantic_core import CoreSchema, core_schema
 from quantiphy import Quantity
 from quantiphy.quantiphy import DEFAULTS  # type: ignore[attr-defined]
 
@@ -19,8 +20,10 @@ class _Quantity(Quantity):
 _Quantity.set_prefs(**DEFAULTS)  # a subclass starts from its parent's, which may have been changed already
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dimension:
+    """A kind of quantity. A scenario key that is annotated with one is parsed by it, and shown in its unit."""
+
     noun: str
     example: str
     units: Mapping[str, Callable[[float], float]]
@@ -28,6 +31,9 @@ class Dimension:
     positive: bool = True
     small_prefixes: bool = True
     """Whether milli and below are read and written. Where no real value is so small, m is a slip for M."""
+
+    def __get_pydantic_core_schema__(self, source: object, handler: Callable[[object], CoreSchema]) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self.parse, handler(source))
 
     def parse(self, given: object) -> float:
         """The SI value of a number or of a text such as "50 MHz"."""

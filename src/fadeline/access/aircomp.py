@@ -1,8 +1,9 @@
 """Over-the-air computation: all clients send at once, and the server hears only their noisy sum."""
 
 import math
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +11,7 @@ from pydantic import Field
 from fadeline.access import checks
 from fadeline.access.checks import Checked
 from fadeline.access.cohort import Cohort
-from fadeline.access.referee import NOT_WITH_SUBCHANNELS, Access, computing
+from fadeline.access.referee import NOT_WITH_SUBCHANNELS, Access, check_fades, computing
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Floats
 from fadeline.channel.state import ChannelState
@@ -21,6 +22,9 @@ from fadeline.radio.superposition import REAL_NOISE, best_gain, mean_square_erro
 from fadeline.schemes import AirCompView, Allocation, InstantaneousView, View
 from fadeline.schemes.views import TOLERANCE
 from fadeline.traits import Trait
+
+if TYPE_CHECKING:
+    from fadeline.scenario.schema import Scenario
 
 
 class AirCompOptions(KeyGroup):
@@ -117,6 +121,12 @@ def _senders(allocation: Checked, view: AirCompView) -> Bools:
     return np.asarray((allocation.bandwidth_hz > 0) & (view.air_s <= longest_s + TOLERANCE * view.deadline_s))
 
 
+def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
+    check_fades(scenario, scenario.aircomp.subchannels)
+    if scenario.aircomp.threshold != AirCompOptions().threshold and Trait.READS_THRESHOLD not in traits:
+        yield "aircomp.threshold has no effect: of the built-in schemes, only truncated-inversion reads it."
+
+
 _ONLY_THE_SUM = "Under {part} the server hears only the sum of the updates, so it cannot use {other}."
 _REFUSES = {
     **NOT_WITH_SUBCHANNELS,
@@ -136,4 +146,12 @@ PART = Part(
     _IGNORED,
     _REFUSES,
     group="aircomp",
+    check=_check,
+    implies={"server.aggregation": "fedavg"},
+    measures={
+        "sum_error": "Squared error of the sum, relative",
+        "sum_mse": "MSE of the sum, for unit values",
+        "receive_snr_db": "Receive SNR (dB)",
+        "truncated_share": "Share of sub-channels left silent",
+    },
 )

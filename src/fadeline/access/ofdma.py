@@ -1,19 +1,20 @@
 """OFDMA: a client holds at most one resource block, and an upload that is in time can still be lost."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field, field_validator
 
 from fadeline.access import checks
 from fadeline.access.checks import Checked
 from fadeline.access.cohort import Cohort
-from fadeline.access.referee import NOT_WITH_SUBCHANNELS, Access
+from fadeline.access.referee import NOT_WITH_SUBCHANNELS, Access, check_fades
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Floats
 from fadeline.channel.state import ChannelState
-from fadeline.errors import SchemeError
+from fadeline.errors import InputError, SchemeError
 from fadeline.keys import Count, KeyGroup, NonNegative
 from fadeline.part import Part
 from fadeline.radio.link import Link, decibels, packet_error
@@ -21,6 +22,9 @@ from fadeline.schemes import BlockView, InstantaneousView, View
 from fadeline.streams import Purpose, uniform
 from fadeline.traits import Trait
 from fadeline.units import INTERFERENCE
+
+if TYPE_CHECKING:
+    from fadeline.scenario.schema import Scenario
 
 
 def _powers(given: Any) -> float | tuple[float, ...]:
@@ -33,8 +37,9 @@ def _powers(given: Any) -> float | tuple[float, ...]:
 
 class OfdmaOptions(KeyGroup):
     blocks: Annotated[Count, Field(le=100_000)] = 10
-    interference_w: Annotated[float | tuple[float, ...], BeforeValidator(_powers)] = Field(0.0, alias="interference")
+    interference_w: Annotated[float, INTERFERENCE] | tuple[float, ...] = Field(0.0, alias="interference")
     error_threshold: NonNegative = 1.0
+    _parsed = field_validator("interference_w", mode="before")(_powers)
 
 
 class Ofdma(Access):
@@ -120,4 +125,17 @@ def _on_a_block(channel: ChannelState) -> Link:
     return replace(channel.link, snr_bandwidth_hz=None)
 
 
-PART = Part("radio.access", "ofdma", Ofdma, OfdmaOptions, (Trait.SUBCHANNELS,), {}, NOT_WITH_SUBCHANNELS, "ofdma")
+def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
+    blocks, listed = scenario.ofdma.blocks, np.size(scenario.ofdma.interference_w)
+    check_fades(scenario, blocks)
+    if scenario.network.fleet and np.any(scenario.ofdma.interference_w):
+        raise InputError("ofdma.interference is in watts, but a fleet table gives only SNRs. Leave one of them out.")
+    if 1 < listed < blocks:
+        raise InputError(f"ofdma.interference has {listed} powers for {blocks} blocks. Give as many, or one.")
+    if listed > blocks:
+        yield f"ofdma.interference has {listed} powers for {blocks} blocks, so they are cut short."
+
+
+PART = Part(
+    "radio.access", "ofdma", Ofdma, OfdmaOptions, (Trait.SUBCHANNELS,), {}, NOT_WITH_SUBCHANNELS, "ofdma", _check
+)

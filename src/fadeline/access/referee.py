@@ -1,7 +1,7 @@
 """What an access mode is, and the one referee that turns its rates into times, energy and arrivals."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,18 +10,29 @@ from fadeline.access.cohort import AnyView, Cohort
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Floats
 from fadeline.channel.state import ChannelState
+from fadeline.errors import InputError
 from fadeline.radio.energy import computing_j
 from fadeline.schemes import InstantaneousView, View
 from fadeline.schemes.views import TOLERANCE
 from fadeline.traits import Trait
 
-MAX_FADES = 10**7
-"""Of clients times sub-channels in one round."""
+if TYPE_CHECKING:
+    from fadeline.scenario.schema import Scenario
+
+_MOST_FADES = 10**7
 NOT_WITH_SUBCHANNELS = {
     Trait.WHOLE_BLOCKS: "NR's rates are modelled for FDMA, so {part} cannot be used with {other}.",
     Trait.MEASURED_CHANNEL: "{part} needs a fade for each sub-channel, but {other} gives one for each client.",
     Trait.PLANNING: "plan searches FDMA and timetables, and not {part}. Sweep the value with run --vary --no-train.",
 }
+
+
+def check_fades(scenario: "Scenario", subchannels: int) -> None:
+    """Refuse a round that would have more fades than can be drawn quickly."""
+    if scenario.network.per_round * subchannels > _MOST_FADES:
+        raise InputError(
+            f"Under {scenario.radio.access}, network.per_round times the sub-channels may be at most {_MOST_FADES:,}."
+        )
 
 
 class Access:

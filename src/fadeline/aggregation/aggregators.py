@@ -1,20 +1,21 @@
-"""How the updates that arrive become one. Each rule gives them weights, and `weighted_sum` or the user's code adds up.
+"""How the updates that arrive become one. An aggregator is called as a user's is, with the arrivals and a context."""
 
-A rule takes the clients who arrived, every client's sample count, the scenario's network, and the server's state.
-"""
-
+import inspect
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from fadeline.aggregation.states import INCLUSION_PROBABILITY
-from fadeline.arrays import Floats, Ints, ModelState
+from fadeline.aggregation.states import INCLUSION_PROBABILITY, for_users, like_update
+from fadeline.arrays import Floats, Ints, ModelState, all_on_host
+from fadeline.errors import warn
 from fadeline.keys import Count, KeyGroup, Positive
 from fadeline.part import Part
 from fadeline.traits import Trait
+from fadeline.usercode.context import Context
+from fadeline.usercode.hooks import Hook
 
 
 @dataclass(frozen=True)
@@ -38,55 +39,93 @@ class PilotOptions(KeyGroup):
     min_chance: Annotated[Positive, Field(le=1)] = 0.05
 
 
-def weighted_sum(arrivals: Iterable[Arrival]) -> ModelState:
-    """A running sum, so memory does not grow with the cohort. It overwrites the updates."""
-    total: ModelState = {}
-    for arrival in arrivals:
-        for name, value in arrival.update.items():
-            value *= arrival.weight
-            if name in total:
-                total[name] += value
-            else:
-                total[name] = value
-    return total
+class FedAvg:
+    """The sum of the arrivals times their weights, which are their shares of the samples that arrived (eq. 6)."""
+
+    def weights(self, arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+        """Before any discount for staleness. `samples` has every client's count, and `state` is the server's."""
+        return np.asarray(samples[arrived] / samples[arrived].sum())
+
+    def __call__(self, arrivals: Iterable[Arrival], context: Context) -> ModelState:
+        """A running sum, so memory does not grow with the cohort. It overwrites the updates."""
+        total: ModelState = {}
+        for arrival in arrivals:
+            for name, value in arrival.update.items():
+                value *= arrival.weight
+                if name in total:
+                    total[name] += value
+                else:
+                    total[name] = value
+        return total
 
 
-def fedavg(arrived: Ints, samples: Ints, network: Any, state: ModelState, own: Any = None) -> Floats:
-    """Shares of the samples that arrived (eq. 6)."""
-    return np.asarray(samples[arrived] / samples[arrived].sum())
-
-
-def mean(arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+class Mean(FedAvg):
     """Every arrival counts the same."""
-    return np.full(len(arrived), 1 / len(arrived))
+
+    def weights(self, arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+        return np.full(len(arrived), 1 / len(arrived))
 
 
-def fedbuff(arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+class FedBuff(FedAvg):
     """1 / K for a buffer of K (Nguyen et al., AISTATS 2022), so a step on a buffer that is not full is shorter."""
-    return np.full(len(arrived), 1 / network.buffer_size)
+
+    def weights(self, arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+        return np.full(len(arrived), 1 / network.buffer_size)
 
 
-def horvitz_thompson(arrived: Ints, samples: Ints, network: Any, state: ModelState, options: PilotOptions) -> Floats:
+@dataclass
+class HorvitzThompson(FedAvg):
     """Each client's share of the fleet's samples, over its inclusion probability, which makes the sum unbiased."""
-    floor = options.min_chance * network.per_round / len(samples)
-    return np.asarray(samples[arrived] / samples.sum() / np.maximum(state[INCLUSION_PROBABILITY][arrived], floor))
+
+    options: PilotOptions
+
+    def weights(self, arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+        floor = self.options.min_chance * network.per_round / len(samples)
+        return np.asarray(samples[arrived] / samples.sum() / np.maximum(state[INCLUSION_PROBABILITY][arrived], floor))
+
+
+class OwnAggregator(FedAvg):
+    """The user's function gets all the arrivals at once, in NumPy."""
+
+    def __init__(self, own: Hook) -> None:
+        self._own, self._memory_is_second = own, _memory_is_second(own)
+
+    def __call__(self, arrivals: Iterable[Arrival], context: Context) -> ModelState:
+        every = list(arrivals)
+        shapes, given = dict(every[0].update), [replace(each, update=all_on_host(each.update)) for each in every]
+        with for_users(context, self._own.name) as own:
+            change = self._own(given, *[own.state] * self._memory_is_second, context=own, memory=own.state)
+        return like_update(change, shapes, self._own.name)
+
+
+def _memory_is_second(own: Hook) -> bool:
+    """Whether the function takes its state as a second argument. It does if that has no default or other meaning."""
+    _, *others = inspect.signature(own.code).parameters.values() or [None]
+    named = [each for each in others if each and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    if not named or named[0].name in ("context", *own.options) or named[0].kind is named[0].KEYWORD_ONLY:
+        return False
+    if any(each.name == "memory" and each.kind is not each.POSITIONAL_ONLY for each in named):
+        return False
+    if named[0].default is None or isinstance(named[0].default, dict):
+        warn(f"{own.name} never gets a value for {named[0].name}. To get a dict that lasts, name it memory.")
+    return named[0].default is named[0].empty or named[0].name == "memory"
 
 
 _KEY = "server.aggregation"
 PARTS = (
-    Part(_KEY, "fedavg", fedavg),
-    Part(_KEY, "mean", mean, traits=(Trait.IGNORES_SAMPLES,)),
+    Part(_KEY, "fedavg", FedAvg),
+    Part(_KEY, "mean", Mean, traits=(Trait.IGNORES_SAMPLES,)),
     Part(
         _KEY,
         "fedbuff",
-        fedbuff,
+        FedBuff,
         traits=(Trait.IGNORES_SAMPLES, Trait.NEEDS_BUFFER),
         refuses={Trait.HAS_NO_BUFFER: "{part} divides by the size of a buffer, and {other} has none. Use mean."},
     ),
     Part(
         _KEY,
         "horvitz-thompson",
-        horvitz_thompson,
+        HorvitzThompson,
         PilotOptions,
         (Trait.NEEDS_PILOT,),
         refuses={
@@ -98,5 +137,5 @@ PARTS = (
             "{other} it would be biased. Leave one of the two out.",
         },
     ),
-    Part(_KEY, "file.py:aggregate", fedavg, traits=(Trait.READS_UPDATES,)),
+    Part(_KEY, "file.py:aggregate", OwnAggregator, traits=(Trait.READS_UPDATES,)),
 )

@@ -1,14 +1,16 @@
 """The server's step. A rule takes the aggregated update and a context, and returns the direction to move in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from fadeline.arrays import ModelState, namespace
+from fadeline.aggregation.states import for_users, like_update
+from fadeline.arrays import ModelState, all_on_host, namespace
 from fadeline.keys import KeyGroup, NonNegative, Positive
 from fadeline.part import Part
 from fadeline.usercode.context import Context
+from fadeline.usercode.hooks import Hook
 
 
 class MomentumOptions(KeyGroup):
@@ -54,10 +56,24 @@ def _adapted(
     return direction
 
 
+def users_own(change: ModelState, context: Context, own: Hook) -> ModelState:
+    with for_users(context, own.name) as given:
+        return like_update(own(all_on_host(change), context=given), change, own.name)
+
+
+def _check_rate(scenario: Any, traits: object) -> Iterator[str]:
+    if scenario.server.learning_rate == 1:
+        yield (
+            f"Under {scenario.server.optimizer}, a server.learning_rate of 1 moves every parameter by about 1 in a "
+            "round. Leave it out, for 0.01."
+        )
+
+
 _KEY = "server.optimizer"
+_SMALL_STEP = {"server.learning_rate": 0.01}  # FedAdam and FedYogi move every parameter by about this much in a round
 PARTS = (
     Part(_KEY, "sgd", sgd, MomentumOptions),
-    Part(_KEY, "adam", adam, AdaptiveOptions),
-    Part(_KEY, "yogi", yogi, AdaptiveOptions),
-    Part(_KEY, "file.py:step", lambda change, context, own: own(change, context=context)),
+    Part(_KEY, "adam", adam, AdaptiveOptions, check=_check_rate, implies=_SMALL_STEP),
+    Part(_KEY, "yogi", yogi, AdaptiveOptions, check=_check_rate, implies=_SMALL_STEP),
+    Part(_KEY, "file.py:step", users_own),
 )

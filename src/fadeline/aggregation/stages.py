@@ -5,11 +5,11 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fadeline.aggregation.states import opened
+from fadeline.aggregation.states import like_update, opened
 from fadeline.arrays import ModelState, all_on_host, beside, namespace, on_host
 from fadeline.errors import HookError, InputError, warn
 from fadeline.streams import Purpose, generator
@@ -27,18 +27,6 @@ STAGES, _ENCODING = "upload.stages", "upload.encoding"
 
 def has_nan(arrays: ModelState) -> bool:
     return any(bool(namespace(value).any(namespace(value).isnan(value))) for value in arrays.values())
-
-
-def like_update(returned: Any, update: ModelState, owner: str) -> ModelState:
-    """What the user's code has returned in an update's place, with that update's types and on its device."""
-    shapes = {name: tuple(value.shape) for name, value in update.items()}
-    found = all_on_host(dict(returned)) if isinstance(returned, Mapping) else {}
-    if wrong := [name for name in (*shapes, *found) if name not in found or found[name].shape != shapes.get(name)]:
-        raise HookError(f"{owner} must return a dict with the names and shapes of an update, but {wrong[0]} differs.")
-    if wrong := [name for name, value in found.items() if value.dtype.kind not in "biufc"]:
-        raise HookError(f"{owner} returned something other than numbers for {wrong[0]}.")
-    moved = {name: beside(np.array(found[name], order="C"), value) for name, value in update.items()}
-    return {name: namespace(value).astype(value, update[name].dtype, copy=False) for name, value in moved.items()}
 
 
 class Stages:

@@ -1,14 +1,16 @@
 """What parts keep for a client or for the server. Each has its arrays under a prefix, in a dict that the run saves."""
 
 import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import psutil
 
-from fadeline.arrays import ModelState, on_host
+from fadeline.arrays import ModelState, all_on_host, beside, namespace, on_host
 from fadeline.errors import HookError, InputError
+from fadeline.usercode.context import Context
+from fadeline.usercode.seeding import seeded
 
 ALGORITHM, SHARED = "algorithm/", "shared/"
 """What a local algorithm keeps at a client, and at the server."""
@@ -45,8 +47,27 @@ def opened(arrays: ModelState, prefix: str, owner: str) -> Iterator[ModelState]:
     put_under(arrays, prefix, checked_state(state, owner))
 
 
+@contextlib.contextmanager
+def for_users(context: Context, owner: str) -> Iterator[Context]:
+    """A part's context as the user's code gets it: with its state in NumPy, and with the global generators seeded."""
+    with opened(context.state, "", owner) as state, seeded(context.rng_key):
+        yield context.of(context.part, state)
+
+
+def like_update(returned: Any, update: ModelState, owner: str) -> ModelState:
+    """What the user's code has returned in an update's place, with that update's types and on its device."""
+    shapes = {name: tuple(value.shape) for name, value in update.items()}
+    found = all_on_host(dict(returned)) if isinstance(returned, Mapping) else {}
+    if wrong := [name for name in (*shapes, *found) if name not in found or found[name].shape != shapes.get(name)]:
+        raise HookError(f"{owner} must return a dict with the names and shapes of an update, but {wrong[0]} differs.")
+    if wrong := [name for name, value in found.items() if value.dtype.kind not in "biufc"]:
+        raise HookError(f"{owner} returned something other than numbers for {wrong[0]}.")
+    moved = {name: beside(np.array(found[name], order="C"), value) for name, value in update.items()}
+    return {name: namespace(value).astype(value, update[name].dtype, copy=False) for name, value in moved.items()}
+
+
 def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(psutil.virtual_memory().total)
 
 
 def check_room(each_bytes: int, clients: int) -> None:

@@ -40,8 +40,8 @@ class Radio(KeyGroup):
     max_efficiency: Positive | None = None
     fading: Literal["rayleigh", "rician", "none"] = "rayleigh"
     k_factor_db: Annotated[Decibels, Field(ge=-60, le=60)] = 6.0
-    doppler_hz: Annotated[float, BeforeValidator(DOPPLER.parse)] | None = Field(None, alias="doppler")
-    estimate_age_s: Annotated[float, Field(ge=0), BeforeValidator(AGE.parse)] = Field(0.0, alias="estimate_age")
+    doppler_hz: Annotated[float, DOPPLER] | None = Field(None, alias="doppler")
+    estimate_age_s: Annotated[float, Field(ge=0), AGE] = Field(0.0, alias="estimate_age")
     estimate_noise_db: Decibels | None = None
     traces: str | None = None
     trace_column: Column | None = None

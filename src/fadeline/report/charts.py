@@ -11,7 +11,8 @@ from fadeline.report.lineup import Lineup
 from fadeline.report.quantities import quantity_of
 from fadeline.report.statistics import interval_in_words, on_common_axis, over_seeds
 from fadeline.report.style import Chart, name_rows
-from fadeline.store.state import IN_FLIGHT, MEASURES
+from fadeline.scenario.parts import MEASURES
+from fadeline.store.state import IN_FLIGHT
 
 _MOST_POINTS = 40
 _MOST_LOGGED = 12

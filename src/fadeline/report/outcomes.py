@@ -15,8 +15,8 @@ from fadeline.report import energy
 from fadeline.report.fairness import fairness_of
 from fadeline.report.lineup import Lineup
 from fadeline.report.statistics import means_of
+from fadeline.scenario.parts import MEASURES
 from fadeline.store.runs import RunFolder
-from fadeline.store.state import MEASURES
 
 TARGETS = ("target_round", "target_s", "target_j")
 RATIOS = {"time_ratio": "target_s", "energy_ratio": "target_j"}

@@ -6,8 +6,8 @@ import pandas as pd
 
 from fadeline.report.lineup import Lineup
 from fadeline.report.summary import BY_CLIENT
+from fadeline.scenario.parts import MEASURES
 from fadeline.scenario.schema import DIMENSIONS
-from fadeline.store.state import MEASURES
 
 _LABELS = {
     "round": "Round",

@@ -27,8 +27,8 @@ from fadeline.report.summary import (
 from fadeline.report.timeline import timeline_charts
 from fadeline.report.uplinks import uplink_charts
 from fadeline.safe_csv import csv_text
+from fadeline.scenario.parts import MEASURES
 from fadeline.scenario.schema import show_value
-from fadeline.store.state import MEASURES
 
 Forms = Mapping[str, tuple[str, float, int]]
 """For each column of a table: its heading, its factor and its decimals."""

@@ -11,7 +11,7 @@ from fadeline.report.lines import Styles, line_chart
 from fadeline.report.lineup import Lineup
 from fadeline.report.statistics import over_seeds
 from fadeline.report.style import Chart, set_title
-from fadeline.store.state import MEASURES
+from fadeline.scenario.parts import MEASURES
 
 _MOST_ROUNDS, _MOST_BLOCKS, _MOST_STALE = 16, 16, 30
 

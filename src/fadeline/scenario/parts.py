@@ -18,6 +18,8 @@ _UPLINKS = fdma.PART, ofdma.PART, aircomp.PART, own.PART
 _FILES = channels, selection, weighting, round_length, feedback, training, encodings, aggregators, optimizers
 PARTS = (*_UPLINKS, synchronous.PART, buffered.PART, *(part for file in _FILES for part in file.PARTS))
 PART_KEYS = tuple(dict.fromkeys(part.key for part in PARTS))
+MEASURES = {name: label for part in PARTS for name, label in part.measures.items()}
+"""The columns that parts may add to rounds.csv, with their labels in a figure."""
 
 
 def find_part(key: str, name: str) -> Part:

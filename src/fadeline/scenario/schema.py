@@ -26,12 +26,15 @@ from fadeline.keys import (
     Bits,
     Count,
     Cycles,
+    ForTraining,
     Hertz,
     Joules,
     KeyGroup,
     NonNegative,
+    OutsideIdentity,
     Positive,
     Probability,
+    Scope,
     Seconds,
     Whole,
 )
@@ -50,17 +53,7 @@ from fadeline.schemes.scsi import Swarm
 from fadeline.training.parts import ScheduleOptions
 from fadeline.traits import Trait
 from fadeline.units import (
-    AGE,
-    DENSITY,
-    DISTANCE,
-    DOPPLER,
-    ENERGY,
     FREQUENCY,
-    INTERFERENCE,
-    POWER,
-    RATIO,
-    SIZE,
-    TIME,
     Dimension,
 )
 from fadeline.usercode.hooks import Hooks
@@ -110,33 +103,6 @@ def _option(value: Any) -> Any:
     return value
 
 
-DIMENSIONS: dict[str, Dimension] = {
-    "time_budget": TIME,
-    "network.bandwidth": FREQUENCY,
-    "network.deadline": TIME,
-    "network.payload": SIZE,
-    "radio.tx_power": POWER,
-    "radio.noise_power": POWER,
-    "radio.noise_density": DENSITY,
-    "radio.snr_bandwidth": FREQUENCY,
-    "radio.doppler": DOPPLER,
-    "radio.estimate_age": AGE,
-    "cell.carrier": FREQUENCY,
-    **{f"cell.{name}": DISTANCE for name in ("radius", "min_distance", "bs_height", "ue_height")},
-    **{f"cell.{name}_db": RATIO for name in ("shadowing", "antenna_gain", "loss_at_1m")},
-    **{f"radio.{name}_db": RATIO for name in ("noise_figure", "shannon_gap", "k_factor", "estimate_noise")},
-    "compute.cpu_min": FREQUENCY,
-    "compute.cpu_max": FREQUENCY,
-    "network.coherence_time": TIME,
-    "ofdma.interference": INTERFERENCE,
-    "downlink.bandwidth": FREQUENCY,
-    "downlink.power": POWER,
-    "nr.spacing": FREQUENCY,
-    "energy.per_round": ENERGY,
-    "energy.total": ENERGY,
-}
-
-
 class Network(PoolOptions, AgeOptions, QuorumOptions, BufferOptions):
     clients: Count = 200
     per_round: Count = 10
@@ -179,7 +145,7 @@ class Compute(KeyGroup):
     cycles_per_sample: Cycles = 1e4 / 3
     cpu_min_hz: Hertz = Field(2e6, alias="cpu_min")
     cpu_max_hz: Hertz = Field(3e6, alias="cpu_max")
-    samples_per_client: Count | None = None
+    samples_per_client: Annotated[Count | None, Scope.UNTRAINED] = None
     table_epochs: Count | None = None
     capacitance: Positive = 1e-28
 
@@ -202,11 +168,11 @@ class Learning(ScheduleOptions):
     label_column: str | None = None
     client_column: str | None = None
     task: Annotated[str, _names_a_part("learning.task")] = "classification"
-    transform: Annotated[str, _names_a_part("learning.transform")] = "none"
+    transform: ForTraining[Annotated[str, _names_a_part("learning.transform")]] = "none"
     algorithm: Annotated[str, _names_a_part("learning.algorithm")] = "sgd"
-    schedule: Annotated[str, _names_a_part("learning.schedule")] = "constant"
-    momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
-    weight_decay: Annotated[NonNegative, Field(le=1e30)] = 0.0
+    schedule: ForTraining[Annotated[str, _names_a_part("learning.schedule")]] = "constant"
+    momentum: ForTraining[Annotated[NonNegative, Field(lt=1)]] = 0.0
+    weight_decay: ForTraining[Annotated[NonNegative, Field(le=1e30)]] = 0.0
     width: Annotated[Count, Field(le=4096)] = 32
     partition: Literal["shards", "iid", "dirichlet", "cell-edge"] = "shards"
     use_client_ids: bool = True
@@ -214,16 +180,16 @@ class Learning(ScheduleOptions):
     dirichlet_alpha: Positive = 0.5
     edge_classes: Count = 2
     validation: Annotated[Positive, Field(le=0.5)] | None = None
-    learning_rate: Annotated[Positive, Field(le=1e30)] = 0.001
-    proximal: Annotated[NonNegative, Field(le=1e30)] = 0.0
-    batch_size: Count = 30
+    learning_rate: ForTraining[Annotated[Positive, Field(le=1e30)]] = 0.001
+    proximal: ForTraining[Annotated[NonNegative, Field(le=1e30)]] = 0.0
+    batch_size: ForTraining[Count] = 30
     local_epochs: Count = 3
-    evaluate_every: Count = 1
-    evaluate_samples: Count | None = None
-    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
-    engine: Literal["tuned", "torch", "plain"] = "tuned"
-    workers: Annotated[Count, Field(le=1024)] | None = None
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    evaluate_every: ForTraining[Count] = 1
+    evaluate_samples: ForTraining[Count | None] = None
+    precision: ForTraining[Literal["float32", "tf32", "bfloat16"]] = "float32"
+    engine: ForTraining[Literal["tuned", "torch", "plain"]] = "tuned"
+    workers: OutsideIdentity[Annotated[Count, Field(le=1024)] | None] = None
+    device: OutsideIdentity[Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]] = "auto"
 
 
 class Energy(KeyGroup):
@@ -232,7 +198,7 @@ class Energy(KeyGroup):
 
 
 class Upload(QuantizerOptions, TopKOptions):
-    stages: Annotated[tuple[str, ...] | str, AfterValidator(_names_stages)] | None = None
+    stages: ForTraining[Annotated[tuple[str, ...] | str, AfterValidator(_names_stages)] | None] = None
     encoding: Annotated[str, _names_a_part("upload.encoding")] = "float32"
 
     @property
@@ -249,14 +215,14 @@ class ServerRules(PilotOptions, MomentumOptions, AdaptiveOptions):
 class Scenario(KeyGroup):
     """What to simulate, validated and in SI units. Make one with `load_scenario`."""
 
-    seed: Whole = 0
-    seeds: Count = 1
-    rounds: Annotated[Count, Field(le=MAX_ROUNDS)] = 500
-    time_budget_s: Seconds | None = Field(None, alias="time_budget")
-    schemes: tuple[str, ...] = ("ideal", "uniform", "icsi", "scsi")
-    methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    seed: OutsideIdentity[Whole] = 0
+    seeds: OutsideIdentity[Count] = 1
+    rounds: OutsideIdentity[Annotated[Count, Field(le=MAX_ROUNDS)]] = 500
+    time_budget_s: OutsideIdentity[Seconds | None] = Field(None, alias="time_budget")
+    schemes: OutsideIdentity[tuple[str, ...]] = ("ideal", "uniform", "icsi", "scsi")
+    methods: OutsideIdentity[dict[str, dict[str, Any]]] = Field(default_factory=dict)
     """For each label, a `scheme` and the dotted keys that the method sets for itself."""
-    vary: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+    vary: OutsideIdentity[dict[str, tuple[Any, ...]]] = Field(default_factory=dict)
     network: Network = Field(default_factory=Network)
     radio: Radio = Field(default_factory=Radio)
     cell: Cell = Field(default_factory=Cell)
@@ -269,11 +235,11 @@ class Scenario(KeyGroup):
     energy: Energy = Field(default_factory=Energy)
     learning: Learning = Field(default_factory=Learning)
     upload: Upload = Field(default_factory=Upload)
-    server: ServerRules = Field(default_factory=ServerRules)
+    server: ForTraining[ServerRules] = Field(default_factory=ServerRules)
     scsi: Swarm = Field(default_factory=Swarm)
     options: dict[str, Annotated[Any, BeforeValidator(_option)]] = Field(default_factory=dict)
     """Keyword arguments for the schemes and the user's functions that take them."""
-    report: Report = Field(default_factory=Report)
+    report: OutsideIdentity[Report] = Field(default_factory=Report)
     implied: tuple[str, ...] = Field((), exclude=True)
     """The keys that nobody set and whose values follow from other keys. They change when those do."""
 
@@ -326,6 +292,10 @@ class Scenario(KeyGroup):
         """Dotted, as JSON would hold them."""
         devices = [kind.model_dump(exclude_none=True) for kind in self.devices]
         return dict(flatten(self.model_dump(mode="json"))) | {"devices": devices}
+
+
+DIMENSIONS = {key: mark for key, mark in Scenario.marks() if isinstance(mark, Dimension)}
+SCOPES = {scope: tuple(key for key, mark in Scenario.marks() if mark is scope) for scope in Scope}
 
 
 def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,7 @@ Time goes from one event to the next. At each, the scheme shares the bandwidth a
 
 import math
 from collections import deque
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -16,7 +17,7 @@ from fadeline.access.referee import send
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Ints
 from fadeline.channel.state import ChannelState
-from fadeline.errors import HookError, SchemeError
+from fadeline.errors import HookError, InputError, SchemeError
 from fadeline.keys import MAX_COHORT, Count, KeyGroup, NonNegative, Seconds
 from fadeline.part import Part
 from fadeline.radio.energy import computing_j
@@ -27,7 +28,9 @@ from fadeline.traits import Trait
 
 if TYPE_CHECKING:
     from fadeline.scenario.run_spec import RunSpec
+    from fadeline.scenario.schema import Scenario
 
+_MOST_FADES = 10_000
 _FLOATS = (
     *("began_s", "ready_s", "due_s", "first_sent_s", "last_sent_s"),  # on the run's clock
     *("compute_s", "cpu_hz", "compute_w", "compute_j", "upload_j", "payload_bits", "hertz_seconds", "watt_seconds"),
@@ -241,6 +244,14 @@ class Buffered(Protocol):
         return played
 
 
+def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
+    network = scenario.network
+    if network.deadline_s > _MOST_FADES * (network.coherence_time_s or np.inf):
+        raise InputError(f"One deadline may span at most {_MOST_FADES:,} times network.coherence_time. Raise it.")
+    if network.barrier and (network.buffer or 0) > network.per_round:
+        yield f"With network.barrier, at most {network.per_round} clients arrive in a round, so the buffer never fills."
+
+
 _SHARED = (Trait.SUBCHANNELS, Trait.TIMETABLE, Trait.VARIES_LENGTH, Trait.SELECTS_BY_STATE, Trait.SETS_WEIGHTS)
 _REFUSES = dict.fromkeys(
     (*_SHARED, Trait.NEEDS_PILOT, Trait.TRAINS_FIRST, Trait.READS_NORMS, Trait.SETS_PAYLOAD),
@@ -252,4 +263,14 @@ _REFUSES = dict.fromkeys(
     "the value with run --vary --no-train, and compare the time.",
 }
 _TRAITS = Trait.REMEMBERS, Trait.VARIES_LENGTH, Trait.HAS_BUFFER
-PART = Part("network.protocol", "buffered", Buffered, BufferOptions, _TRAITS, refuses=_REFUSES)
+PART = Part(
+    "network.protocol",
+    "buffered",
+    Buffered,
+    BufferOptions,
+    _TRAITS,
+    refuses=_REFUSES,
+    check=_check,
+    implies={"server.aggregation": lambda settings: "fedavg" if settings.get("network.barrier") else "fedbuff"},
+    measures={"mean_staleness": "Mean staleness (server steps)"},
+)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from fadeline.access.cohort import Cohort
 from fadeline.arrays import Floats
-from fadeline.keys import Hertz, KeyGroup, Positive, Watts
+from fadeline.keys import Hertz, KeyGroup, OutsideIdentity, Positive, Watts
 from fadeline.part import Part
 from fadeline.radio.link import Link
 from fadeline.radio.nr import checked_spacing
@@ -16,8 +16,8 @@ from fadeline.traits import Trait
 
 class Downlink(KeyGroup):
     bandwidth_hz: Hertz | None = Field(None, alias="bandwidth")
-    share: Annotated[Positive, Field(le=1)] | None = None
-    """Of network.bandwidth, in place of a bandwidth of its own."""
+    share: OutsideIdentity[Annotated[Positive, Field(le=1)] | None] = None
+    """Of network.bandwidth, in place of a bandwidth of its own. A run's identity has the bandwidth that follows."""
     power_w: Watts | None = Field(None, alias="power")
 
 

@@ -98,11 +98,12 @@ def _highest(merit: Floats, pool: Candidates) -> Ints:
 _KEY = "network.selection"
 _BY_LOSSES = Trait.SELECTS_BY_STATE, Trait.REMEMBERS, Trait.READS_LOSSES
 _NEEDS_TRAINING = {Trait.NO_TRAINING: "{part} goes by clients' losses, so it needs training."}
+_MEAN = {"server.aggregation": "mean"}  # clients are drawn by their samples, so weighing them would count those twice
 PARTS = (
     Part(_KEY, "random", at_random, traits=(Trait.SELECTS_EVENLY,)),
     Part(_KEY, "round-robin", round_robin, traits=(Trait.SELECTS_EVENLY,)),
     Part(_KEY, "proportional-fair", proportional_fair, PoolOptions, (Trait.SELECTS_BY_STATE, Trait.FAVOURS_GOOD_FADES)),
-    Part(_KEY, "power-of-choice", power_of_choice, PoolOptions, _BY_LOSSES, refuses=_NEEDS_TRAINING),
+    Part(_KEY, "power-of-choice", power_of_choice, PoolOptions, _BY_LOSSES, refuses=_NEEDS_TRAINING, implies=_MEAN),
     Part(_KEY, "oort", Guided, PoolOptions, (*_BY_LOSSES, Trait.READS_RMS_LOSSES), refuses=_NEEDS_TRAINING),
     Part(
         _KEY,

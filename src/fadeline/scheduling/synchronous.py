@@ -140,4 +140,10 @@ class Synchronous(Protocol):
         return view.downlink_s + view.deadline_s, self._begins_s + view.downlink_s + lasts_s
 
 
-PART = Part("network.protocol", "synchronous", Synchronous, traits=(Trait.HAS_NO_BUFFER,))
+PART = Part(
+    "network.protocol",
+    "synchronous",
+    Synchronous,
+    traits=(Trait.HAS_NO_BUFFER,),
+    measures={"downlink_s": "Time of the broadcast (s)"},
+)

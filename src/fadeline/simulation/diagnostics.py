@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fadeline.access.referee import MAX_FADES
 from fadeline.channel.keys import Radio
 from fadeline.channel.models import TracedChannel
 from fadeline.errors import HookError, InputError
@@ -13,16 +12,14 @@ from fadeline.scenario.schema import Scenario
 from fadeline.scheduling.fleet import Fleet, TableFleet, link_of
 from fadeline.scheduling.links import download_s
 from fadeline.scheduling.sampling import random_cohort
-from fadeline.traits import Trait
 from fadeline.units import FREQUENCY, TIME
 
-_MOST_FADES = 10_000
 _THERMAL_W_PER_HZ = 4e-21  # -174 dBm/Hz
 
 
 def check_radio(scenario: Scenario) -> None:
     """Refuse keys that do not go together, or that are past a limit."""
-    network, downlink, access = scenario.network, scenario.downlink, scenario.radio.access
+    network, downlink = scenario.network, scenario.downlink
     if (downlink.bandwidth_hz is None) != (downlink.power_w is None):
         raise InputError(
             "A downlink needs both a downlink.power and a downlink.bandwidth or share. Give the other too."
@@ -35,13 +32,6 @@ def check_radio(scenario: Scenario) -> None:
             f"downlink.share, which follows the carrier, to {1 - scenario.nr.uplink_share:.2g} or less."
         )
     link_of(scenario.radio, scenario.nr, measured=False).usable_hz(network.bandwidth_hz)
-    count = {"ofdma": scenario.ofdma.blocks, "aircomp": scenario.aircomp.subchannels}.get(access, 1)
-    if network.per_round * count > MAX_FADES:
-        raise InputError(f"Under {access}, network.per_round times the sub-channels may be at most {MAX_FADES:,}.")
-    if access == "ofdma" and network.fleet and np.any(scenario.ofdma.interference_w):
-        raise InputError("ofdma.interference is in watts, but a fleet table gives only SNRs. Leave one of them out.")
-    if access == "ofdma" and 1 < (listed := np.size(scenario.ofdma.interference_w)) < count:
-        raise InputError(f"ofdma.interference has {listed} powers for {count} blocks. Give as many, or one.")
     has_papers_noise = scenario.settings().get("radio.noise_power") == Radio().noise_power_w
     if (
         has_papers_noise
@@ -52,8 +42,6 @@ def check_radio(scenario: Scenario) -> None:
             "A cell.path_loss needs a real noise, but radio.noise_power is the paper's 0.1 W, which is for its "
             'unitless gains. Set radio.noise_density to "-174 dBm/Hz", or give the noise power of your receiver.'
         )
-    if Trait.HAS_BUFFER in scenario.traits and network.deadline_s > _MOST_FADES * (network.coherence_time_s or np.inf):
-        raise InputError(f"One deadline may span at most {_MOST_FADES:,} times network.coherence_time. Raise it.")
 
 
 def radio_warnings(scenario: Scenario, fleet: Fleet) -> Iterator[str]:
@@ -72,8 +60,6 @@ def radio_warnings(scenario: Scenario, fleet: Fleet) -> Iterator[str]:
         and (scenario.energy.per_round_j or scenario.energy.total_j)
     ):
         yield f"The energy budgets count only uploads, since {fleet.table.origin} has no cycles with CPU speeds."
-    if radio.access == "ofdma" and (listed := np.size(scenario.ofdma.interference_w)) > scenario.ofdma.blocks:
-        yield f"ofdma.interference has {listed} powers for {scenario.ofdma.blocks} blocks, so they are cut short."
     sample = random_cohort(0, 0, network.clients, min(network.clients, 200))
     try:
         known = fleet.cohort(sample, 1, network.deadline_s)
@@ -84,8 +70,6 @@ def radio_warnings(scenario: Scenario, fleet: Fleet) -> Iterator[str]:
     budget_j = min(each or np.inf for each in scenario.energy.model_dump().values())
     if (known.capacitance * known.cycles * known.cpu_min_hz**2 >= budget_j).all():
         yield "Computing alone costs more than the energy budget, unless a scheme lowers the clients' cpu_hz."
-    if Trait.HAS_BUFFER in scenario.traits and network.barrier and (network.buffer or 0) > network.per_round:
-        yield f"With network.barrier, at most {network.per_round} clients arrive in a round, so the buffer never fills."
     if isinstance(fleet, TableFleet):
         return
     if isinstance(fleet.channel, TracedChannel):

@@ -11,9 +11,9 @@ import numpy as np
 from fadeline.access.transfers import Transfers
 from fadeline.aggregation.aggregators import Arrival
 from fadeline.aggregation.air_sum import square, sum_in_the_air
-from fadeline.aggregation.server import Server
+from fadeline.aggregation.server import OPTIMIZER, Server
 from fadeline.aggregation.stages import Stages, has_nan
-from fadeline.aggregation.states import ALGORITHM, INCLUSION_PROBABILITY, SHARED, put_under
+from fadeline.aggregation.states import ALGORITHM, INCLUSION_PROBABILITY, SHARED, put_under, under
 from fadeline.arrays import Bools, Floats, Ints, ModelState, namespace
 from fadeline.errors import FadelineError, Interruption
 from fadeline.scenario.run_spec import RunSpec
@@ -43,6 +43,8 @@ class Learner:
         self._server, traits = Server(spec.scenario, trainer.samples, spec.hooks), spec.traits
         first = trainer.first_state()  # a stored model may hold frozen tensors too
         state.model_state = trainer.backend.place({name: (state.model_state or first)[name] for name in first})
+        if OPTIMIZER not in spec.hooks:  # the user's own works in NumPy
+            put_under(state.server, f"{OPTIMIZER}/", trainer.backend.place(under(state.server, f"{OPTIMIZER}/")))
         state.metric = Metric(trainer.task.metric, bool(trainer.task.higher_is_better))
         state.behaviour = state.behaviour or trainer.behaviour()
         if Trait.NEEDS_PILOT in traits and INCLUSION_PROBABILITY not in state.server:

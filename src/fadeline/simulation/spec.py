@@ -56,6 +56,8 @@ def check_point(
     for scheme in schemes:
         access_for(scheme, point.radio.access)
     check_radio(point)
+    asked = {trait for scheme in schemes for trait in scheme.traits}
+    warnings = [each for part in parts if part.check for each in part.check(point, asked) or ()]
     _check_what_schemes_are_told(point, schemes)
     for source in inputs.hooks(point).values():
         source.load()  # so that a broken file is bad input
@@ -65,8 +67,8 @@ def check_point(
             f"time_budget is {TIME.show(budget_s)}, less than one deadline of {TIME.show(deadline_s)}. Raise it."
         )
     if not trained:
-        return []
-    warnings = list(check_training(point, inputs))
+        return warnings
+    check_training(point, inputs)
     if Trait.NEEDS_PILOT in point.traits:
         for scheme in schemes:
             check_pilot(spec_of(point, scheme, trained, inputs))

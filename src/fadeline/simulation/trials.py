@@ -1,7 +1,6 @@
 """Trying a scenario's training before its first round, so that what cannot work is bad input."""
 
 import contextlib
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,8 +16,7 @@ from fadeline.traits import Trait
 from fadeline.usercode.sources import is_users
 
 
-def check_training(scenario: Scenario, inputs: Inputs) -> Iterator[str]:
-    """Yields the warnings."""
+def check_training(scenario: Scenario, inputs: Inputs) -> None:
     from fadeline.training.behaviour import trial_context
     from fadeline.training.checks import check_fit, trial_round
     from fadeline.training.models import layout_of
@@ -50,8 +48,3 @@ def check_training(scenario: Scenario, inputs: Inputs) -> Iterator[str]:
         kept |= trial_round(setup, dataset, Job(np.arange(0), [], 0.01, 0, *terms, context=context)).state
     clients = min(network.clients, scenario.rounds * max(network.per_round, network.buffer or 0))
     check_room(sum(value.nbytes for value in kept.values()), clients)
-    if "server.tau" in scenario.part("server.optimizer").option_keys and scenario.server.learning_rate == 1:
-        yield (
-            f"Under {scenario.server.optimizer}, a server.learning_rate of 1 moves every parameter by about 1 in a "
-            "round. Leave it out, for 0.01."
-        )

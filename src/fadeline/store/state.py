@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fadeline.arrays import Ints, ModelState, all_on_host
 from fadeline.errors import InputError, SchemeError
 from fadeline.safe_csv import guard
+from fadeline.scenario.parts import MEASURES
 
 CLIENT_COLUMNS = (
     "round",
@@ -28,15 +29,6 @@ CLIENT_COLUMNS = (
     "power_w",
     "cpu_hz",
 )
-MEASURES = {
-    "downlink_s": "Time of the broadcast (s)",
-    "mean_staleness": "Mean staleness (server steps)",
-    "sum_error": "Squared error of the sum, relative",
-    "sum_mse": "MSE of the sum, for unit values",
-    "receive_snr_db": "Receive SNR (dB)",
-    "truncated_share": "Share of sub-channels left silent",
-}
-"""The columns that an uplink or a protocol may add to rounds.csv, with their labels in a figure."""
 IN_FLIGHT = {"compute_j": "in_flight_compute_j", "upload_j": "in_flight_upload_j"}
 """For each energy of clients.csv, the column of rounds.csv with what work that has no row yet has spent."""
 SCORED = ("accuracy", "loss", "worst_class_accuracy")

@@ -14,7 +14,7 @@ import tomli_w
 from pydantic import TypeAdapter, ValidationError
 
 from fadeline.errors import InputError
-from fadeline.scenario.identity import TRAINING_ONLY
+from fadeline.scenario.identity import without_effect
 from fadeline.scenario.implied import IMPLIED_KEYS, implied_values
 from fadeline.scenario.layers import overlay
 from fadeline.scenario.length import Length
@@ -179,7 +179,7 @@ def _implied_difference(held: Manifest, wanted: Manifest) -> str | None:
     for entry in {(entry.method, *entry.varied.items()): entry for entry in held.runs}.values():
         old, new = held.settings_of(entry), wanted.settings_of(entry)
         for key in IMPLIED_KEYS:
-            if old[key] != new[key] and (held.trained or key not in TRAINING_ONLY):
+            if old[key] != new[key] and key not in without_effect(held.trained):
                 return f"{key} = {show_value(key, old[key])}, not {show_value(key, new[key])}"
     return None
 

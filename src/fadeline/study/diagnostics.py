@@ -27,9 +27,6 @@ def before_playing(runs: Sequence[RunSpec]) -> Iterator[str]:
             f"radio.shannon_gap_db and radio.max_efficiency have no effect on the rates of {radio.access}, though they "
             "lower those of our access modes. Use channel.spectral_efficiency(sinr) in place of log2(1 + sinr)."
         )
-    is_set = scenario.aircomp.threshold != type(scenario.aircomp)().threshold
-    if scenario.radio.access == "aircomp" and is_set and Trait.READS_THRESHOLD not in traits:
-        yield "aircomp.threshold has no effect: of the built-in schemes, only truncated-inversion reads it."
 
 
 def after_playing(scenario: Scenario, state: RunState, name: str) -> Iterator[str]:

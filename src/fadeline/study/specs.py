@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fadeline.errors import InputError, warn
-from fadeline.scenario.identity import TRAINING_ONLY, decisive_settings, folder_name
+from fadeline.scenario.identity import decisive_settings, folder_name, without_effect
 from fadeline.scenario.methods import naming_method
 from fadeline.scenario.run_spec import RunSpec, stored_settings
 from fadeline.scenario.schema import Scenario, defaults, nest
@@ -69,7 +69,7 @@ def expand(
 
 
 def _check_study(scenario: Scenario, schemes: Sequence[Scheme], trained: bool) -> None:
-    for key in ("compute.samples_per_client",) if trained else TRAINING_ONLY:
+    for key in without_effect(trained):
         if key in scenario.vary:
             raise InputError(f"Varying {key} changes nothing {'with' if trained else 'without'} training.")
     if trained and scenario.compute.samples_per_client is not None:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from fadeline.aggregation.stages import like_update
-from fadeline.aggregation.states import checked_state
+from fadeline.aggregation.states import checked_state, like_update
 from fadeline.arrays import ModelState
 from fadeline.data.datasets import Samples
 from fadeline.errors import FadelineError, HookError

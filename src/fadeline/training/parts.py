@@ -11,15 +11,15 @@ from typing import Annotated
 from pydantic import Field
 
 from fadeline.errors import HookError
-from fadeline.keys import Count, KeyGroup, Positive
+from fadeline.keys import Count, ForTraining, KeyGroup, Positive
 from fadeline.part import Part
 from fadeline.traits import Trait
 from fadeline.usercode.hooks import Hook
 
 
 class ScheduleOptions(KeyGroup):
-    decay: Annotated[Positive, Field(le=1)] = 0.1
-    decay_rounds: Count = 100
+    decay: ForTraining[Annotated[Positive, Field(le=1)]] = 0.1
+    decay_rounds: ForTraining[Count] = 100
 
 
 def exponential(round_: int, options: ScheduleOptions) -> float:

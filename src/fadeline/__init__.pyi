@@ -1,0 +1,30 @@
+from .aggregation.aggregators import Arrival as Arrival
+from .channel.state import ChannelState as ChannelState
+from .errors import FadelineError as FadelineError
+from .errors import FadelineWarning as FadelineWarning
+from .errors import InputError as InputError
+from .planning.allocating import Split as Split
+from .planning.allocating import allocate as allocate
+from .planning.search import Plan as Plan
+from .report.page import write_report as write_report
+from .report.results import Results as Results
+from .report.results import load_results as load_results
+from .scenario.loading import load_scenario as load_scenario
+from .scenario.schema import Scenario as Scenario
+from .scheduling.candidates import Candidates as Candidates
+from .schemes import AirCompView as AirCompView
+from .schemes import Allocation as Allocation
+from .schemes import BlockView as BlockView
+from .schemes import ConditionalView as ConditionalView
+from .schemes import InstantaneousView as InstantaneousView
+from .schemes import Outcome as Outcome
+from .schemes import StatisticalView as StatisticalView
+from .schemes import View as View
+from .simulation.simulation import Simulation as Simulation
+from .simulation.spec import build_model as build_model
+from .study.plans import plan as plan
+from .study.running import run as run
+from .training.local_round import LocalRound as LocalRound
+from .usercode.context import Context as Context
+
+__version__: str
