@@ -1,11 +1,13 @@
-"""One SGD step and one evaluation on one core: the native engine against the torch engine, on networks of many shapes.
+"""One SGD step and one evaluation on one core: the native engine against torch and plain, on networks of many shapes.
 
-    python benchmarks/steps.py [--layers]
+    python benchmarks/steps.py [--layers] [NETWORK ...]
 
 The engines take turns, and each figure is the best of a few clients' rounds. With --layers, it also prints where the
 native step's time goes.
 """
 
+import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -18,13 +20,15 @@ from torch import nn
 from fadeline.data.datasets import Samples
 from fadeline.training.engines.agreement import trial_of
 from fadeline.training.engines.choice import checked_native
+from fadeline.training.engines.plain import PlainEngine
 from fadeline.training.engines.tuned import tune
 from fadeline.training.frozen import state_of
 from fadeline.training.jobs import Architecture, Job
 from fadeline.training.models import build_model
 from fadeline.training.pool import WORKER_ENVIRONMENT
+from fadeline.training.resnet import Block, resnet18
 
-STEPS, GREY, COLOUR = 10, (1, 28, 28), (3, 32, 32)
+STEPS, GREY, COLOUR = 5, (1, 28, 28), (3, 32, 32)
 
 
 def ours(name):
@@ -47,7 +51,38 @@ def chain(shape, channels, taps, widths, padding="same"):
     return build
 
 
+def separable(inputs, outputs, stride):
+    """MobileNet's block."""
+    depthwise, pointwise = nn.Conv2d(inputs, inputs, 3, stride, 1, groups=inputs), nn.Conv2d(inputs, outputs, 1)
+    return depthwise, nn.GroupNorm(2, inputs), nn.ReLU(), pointwise, nn.GroupNorm(2, outputs), nn.ReLU()
+
+
+def classifier(stem, blocks, width):
+    first = nn.Conv2d(3, stem, 3, 1, 1, bias=False), nn.GroupNorm(2, stem), nn.ReLU()
+    return nn.Sequential(*first, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10))
+
+
+def resnet20():
+    widths = [16] * 4 + [32] * 3 + [64] * 3
+    return classifier(16, map(Block, widths[:-1], widths[1:]), 64)
+
+
+def mobilenet():
+    widths = [32, 64, 128, 128, 256, 256]
+    return classifier(32, itertools.chain(*map(separable, widths[:-1], widths[1:], [1, 2, 1, 2, 1])), 256)
+
+
+def frozen_resnet20():
+    model = resnet20()
+    model[:9].requires_grad_(False)
+    return model
+
+
 NETWORKS = {
+    "ResNet-20": (resnet20, COLOUR, 32),
+    "ResNet-18": (lambda: resnet18(3, 10), COLOUR, 32),
+    "ResNet-20 with two of its three stages frozen": (frozen_resnet20, COLOUR, 32),
+    "MobileNet of five blocks": (mobilenet, COLOUR, 32),
     "mnist-cnn": (ours("mnist-cnn"), GREY, 30),
     "fashion-cnn": (ours("fashion-cnn"), GREY, 30),
     "mlp": (ours("mlp"), GREY, 30),
@@ -80,18 +115,22 @@ def by_layer(native, *arguments):
 
         return call
 
-    for place, layer in enumerate(native.network.layers, 1):
+    for place, layer in enumerate(native.network(len(arguments[-1].batches[0]), True).layers, 1):
         name = f"{place} {type(layer).__name__}"
-        layer.forward, layer.backward = timed(name, layer.forward), timed(name, layer.backward)
+        layer.forward, layer.backward = timed(name, layer.forward), timed(f"{name} back", layer.backward)
     native.train(*arguments)
     return ", ".join(f"{name} {ms:.2f}" for name, ms in spent.items())
 
 
-def race(name, build, shape, batch):
+def race(name, build, shape, batch, shows_layers):
     rng, count = np.random.default_rng(0), STEPS * batch
     data = rng.standard_normal((count, *shape), dtype=np.float32), rng.integers(0, 10, count)
     job, weights = Job(np.arange(count), np.split(rng.permutation(count), STEPS), 0.001, 0), state_of(build())
-    engines = checked_native(build, trial_of(Samples(*data))), tune(build, trial_of(Samples(*data)))[0]
+    engines = (
+        checked_native(build, trial_of(Samples(*data))),
+        tune(build, trial_of(Samples(*data)))[0],
+        PlainEngine(build()),
+    )
     if not engines[0]:
         print(f"{name}: left to the torch engine")
         return
@@ -99,16 +138,23 @@ def race(name, build, shape, batch):
         [(seconds(e.train, weights, *data, job), seconds(e.evaluate, weights, *data)) for e in engines]
         for _ in range(3)
     ]
-    native, torch = 1e3 * np.min(times, axis=0) / STEPS
-    step, evaluation = torch / native
-    print(f"{name}: {native[0]:.2f} ms a step, {step:.2f} times as fast; evaluation {evaluation:.2f} times", flush=True)
-    if "--layers" in sys.argv:
+    native, *others = 1e3 * np.min(times, axis=0) / STEPS
+    (torch, torch_scoring), (plain, plain_scoring) = others / native
+    print(
+        f"{name}: {native[0]:.2f} ms a step, {plain:.2f} times as fast as plain and {torch:.2f} as torch; "
+        f"evaluation {plain_scoring:.2f} and {torch_scoring:.2f} times",
+        flush=True,
+    )
+    if shows_layers:
         print("   ", by_layer(engines[0], weights, *data, job))
 
 
 if __name__ == "__main__":
-    if WORKER_ENVIRONMENT.items() <= os.environ.items():
-        for name, network in NETWORKS.items():
-            race(name, *network)
-    else:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("networks", nargs="*", default=list(NETWORKS))
+    parser.add_argument("--layers", action="store_true")
+    options = parser.parse_args()
+    if not WORKER_ENVIRONMENT.items() <= os.environ.items():
         sys.exit(subprocess.call([sys.executable, *sys.argv], env=os.environ | WORKER_ENVIRONMENT))
+    for name in options.networks:
+        race(name, *NETWORKS[name], options.layers)

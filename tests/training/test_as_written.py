@@ -42,7 +42,7 @@ class Viewing(nn.Module):
 def test_a_hook_on_a_relu_runs_on_every_engine():
     start = state_of(hooked())
     assert_agree(start, each_job(tuned.tune(hooked, TRIAL)[0], start), one_by_one(hooked(), start))
-    assert cpu_engines.checked_native(hooked, TRIAL) is None
+    assert_agree(start, each_job(cpu_engines.checked_native(hooked, TRIAL), start), one_by_one(hooked(), start))
 
 
 def test_a_view_that_only_larger_batches_meet_works():

@@ -22,7 +22,7 @@ def run_kernel_tests(library, **environment):
 
 
 def test_under_address_sanitizer(tmp_path):
-    library = compile_kernels(instruction_set(), tmp_path, ["-fsanitize=address", "-g", "-Wall", "-Werror"])
+    library = compile_kernels(instruction_set(), tmp_path, ["cc", "-fsanitize=address", "-g", "-Wall", "-Werror"])
     runtimes = [
         subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
@@ -32,4 +32,4 @@ def test_under_address_sanitizer(tmp_path):
 
 @pytest.mark.parametrize("lanes", [4, 16], ids=["as NEON", "as AVX-512"])
 def test_at_another_vector_width(tmp_path, lanes):
-    run_kernel_tests(compile_kernels(instruction_set(), tmp_path, [f"-DLANES={lanes}", "-Wno-psabi", "-O1"]))
+    run_kernel_tests(compile_kernels(instruction_set(), tmp_path, ["cc", f"-DLANES={lanes}", "-Wno-psabi"]))

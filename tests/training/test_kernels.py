@@ -1,12 +1,13 @@
 """Each kernel against PyTorch's autograd in float64. A layer before it shows the gradient of its input."""
 
 import copy
+from collections import Counter
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from chains import CHANNELS, KERNELS, convolutions, needs_kernels
+from chains import CHANNELS, KERNELS, Residual, convolutions, needs_kernels, strided
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -14,6 +15,7 @@ from torch.nn import functional
 
 from fadeline.training.engines.native.layer import to_native, to_torch
 from fadeline.training.engines.native.network import NativeNetwork
+from fadeline.training.engines.native.parameters import Parameters
 from fadeline.training.engines.native.tracing import trace
 from fadeline.training.frozen import state_of
 from fadeline.usercode.seeding import seeded
@@ -32,16 +34,18 @@ def check(layers, shape, batch, expected_layer, offset=0.0):
         y = exact(x.double())
         dy = torch.randn(y.shape)
     y.backward(dy.double())
-    network = NativeNetwork(trace(model, shape, 2, training=True), KERNELS)
+    parameters, tape = Parameters(model, KERNELS), []
+    network = NativeNetwork(trace(model, x, training=True)[0], KERNELS, parameters)
     assert expected_layer in [type(layer).__name__ for layer in network.layers]
-    network.parameters.load(start)
-    for each in network.parameters.trained:
+    assert "ByPyTorch" not in [type(layer).__name__ for layer in network.layers]
+    parameters.load(start)
+    for each in parameters.trained.values():
         each.sums = torch.zeros_like(each.value)
-    assert_close(network.forward(network.prepare(x), True)[:, : y.shape[1]], y.detach())
-    network.backward(to_native(dy, KERNELS.pitch(y.shape[1])))
-    for each in network.parameters.trained:
+    assert_close(network.outputs(network.forward(x, tape)), y.detach())
+    network.backward(to_native(dy, KERNELS.pitch(y.shape[1])), tape)
+    for each in parameters.trained.values():
         each.value = each.sums
-    found = network.parameters.export(start, 1)
+    found = parameters.export(start, Counter(network.counters))
     largest = (1 + offset) * max(tensor.grad.abs().max().item() for tensor in exact.parameters())  # an offset cancels
     for name, tensor in exact.state_dict(keep_vars=True).items():
         assert_close(found[name], *((tensor.grad, largest) if tensor.requires_grad else (tensor,)))
@@ -56,11 +60,42 @@ def test_a_dense_layer(batch, inputs, outputs, bias):
     check([nn.Linear(9, inputs), nn.ReLU(), nn.Linear(inputs, outputs, bias)], (9,), batch, "Dense")
 
 
-@given(st.data(), BATCHES, st.sampled_from([6, 8, 13, 35]), SIDES, SIDES)
-def test_a_convolution_by_winograds_method(data, batch, channels, height, width):
-    convolution, _ = data.draw(convolutions((channels, height, width), (3, 5)))
+@given(st.sampled_from([3, 30, 64]), st.sampled_from([256, 300, 330]), st.sampled_from([5, 65, 130]), st.booleans())
+def test_a_dense_layer_whose_gradient_is_mostly_zeros(batch, inputs, outputs, is_first):
+    before = [] if is_first else [nn.Linear(inputs, inputs)]
+    check([*before, nn.Linear(inputs, outputs), nn.ReLU()], (inputs,), batch, "Dense")
+
+
+@given(st.data(), BATCHES, CHANNELS, SIDES, SIDES, st.booleans(), st.booleans())
+def test_strides_dilations_and_depthwise_filters(data, batch, channels, height, width, depthwise, pools):
+    convolution, shape = data.draw(strided((channels, height, width), depthwise))
+    after = [nn.ReLU(), nn.MaxPool2d(2)] * (pools and min(shape[1:]) > 1)
+    check([nn.Conv2d(2, channels, 1), convolution, *after], (2, height, width), batch, "Direct")
+
+
+def test_filters_too_large_for_the_cache():
+    check([nn.Conv2d(2, 140, 1), nn.Conv2d(140, 150, 3, 2, 1), nn.Conv2d(150, 130, 3, 1, 1)], (2, 9, 9), 9, "Winograd")
+
+
+@given(BATCHES, st.sampled_from([(1, 5), (2, 6), (3, 33), (16, 16)]), SIDES, st.booleans(), st.sampled_from([0, 20]))
+def test_group_norm_and_global_pooling(batch, sizes, side, affine, offset):
+    layers = [nn.Conv2d(2, sizes[1], 1), nn.GroupNorm(*sizes, affine=affine), nn.Conv2d(sizes[1], 9, 1), nn.ReLU()]
+    check([*layers, nn.AdaptiveAvgPool2d(1)], (2, side, 7), batch, "GroupNorm", offset)
+
+
+@given(BATCHES, st.sampled_from(["GroupNorm", "BatchNorm", "Add"]), st.sampled_from(["sum", "in place"]), SIDES)
+def test_a_skip_connection(batch, ending, way, side):
+    last = {"GroupNorm": nn.GroupNorm(2, 10), "BatchNorm": nn.BatchNorm2d(10), "Add": nn.Identity()}[ending]
+    block = Residual(nn.Sequential(nn.Conv2d(10, 10, 3, padding=1), last), nn.Identity(), way)
+    check([nn.Conv2d(3, 10, 1), block], (3, side, 6), batch, ending)
+
+
+@given(st.data(), BATCHES, st.sampled_from([6, 8, 13, 35]), SIDES, SIDES, st.integers(0, 2))
+def test_a_convolution_by_winograds_method(data, batch, channels, height, width, fused):
+    convolution, shape = data.draw(convolutions((channels, height, width), (3, 5)))
+    after = [nn.MaxPool2d(2), nn.ReLU()][: fused * (min(shape[1:]) > 1)]
     with mock.patch("fadeline.training.engines.native.convolutions._FEWEST_PIXELS", 0):
-        check([nn.Conv2d(3, channels, 1), convolution], (3, height, width), batch, "Winograd")
+        check([nn.Conv2d(3, channels, 1), convolution, *after], (3, height, width), batch, "Winograd")
 
 
 @given(st.data(), BATCHES, st.integers(1, 5), SIDES, SIDES, st.booleans(), st.integers(0, 2))

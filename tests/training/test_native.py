@@ -1,12 +1,14 @@
 """Whole rounds of a client on the native engine, against the plain engine."""
 
 import copy
+import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from chains import KERNELS, chains, needs_kernels
+from chains import KERNELS, chains, needs_kernels, residual_networks
 from engines import INPUTS, JOBS, LABELS, SHAPE, TRIAL, assert_agree, each_job, network, one_by_one
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,9 +19,9 @@ from fadeline import FadelineWarning
 from fadeline.training.engines.choice import checked_native, engine_for
 from fadeline.training.engines.native import layers, tracing
 from fadeline.training.engines.native.engine import NativeEngine
-from fadeline.training.engines.native.tracing import NotAChain
+from fadeline.training.engines.native.tracing import Unsupported
 from fadeline.training.engines.plain import PlainEngine
-from fadeline.training.frozen import state_of
+from fadeline.training.frozen import freeze, state_of
 from fadeline.training.jobs import Architecture, Job, TrainingSetup
 from fadeline.usercode.seeding import seeded
 
@@ -30,7 +32,7 @@ def both(chain):
     """The first weights, samples, labels, and the native and the plain engine."""
     model, shape = chain
     with seeded(0):
-        for layer in model:
+        for layer in model.modules():
             getattr(layer, "reset_parameters", lambda: None)()
     rng = np.random.default_rng(0)
     data = rng.standard_normal((41, *shape), dtype=np.float32), rng.integers(5, size=41)
@@ -51,6 +53,31 @@ def test_any_chain_trains_and_scores_as_on_the_plain_engine(chain, size, proxima
     ours, expected = (engine.evaluate(expected.model_state, inputs, labels) for engine in engines)
     assert (ours.correct == expected.correct).all() and ours.loss == pytest.approx(expected.loss, rel=1e-5)
     assert (inputs == untouched).all()
+
+
+@given(residual_networks(), st.sampled_from([{}, {"momentum": 0.9, "weight_decay": 0.1}, {"proximal": 5.0}]))
+def test_any_residual_network_trains_and_scores_as_on_the_plain_engine(model, terms):
+    start, inputs, labels, *engines = both(model)
+    ours, expected = (engine.train(start, inputs, labels, replace(job_of(17), **terms)) for engine in engines)
+    assert_agree(start, [ours], [expected], 1e-2)
+    frozen = [name for name, tensor in model[0].named_parameters() if not tensor.requires_grad]
+    assert all((ours.model_state[name] == start[name]).all() for name in frozen)
+    ours, expected = (engine.evaluate(expected.model_state, inputs, labels) for engine in engines)
+    assert ours.loss == pytest.approx(expected.loss, rel=1e-5)
+
+
+def test_a_frozen_backbone_whose_batch_norm_keeps_its_statistics():
+    class Tuned(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)[1].eval()
+            return self
+
+    with seeded(0):
+        model = Tuned(nn.Conv2d(1, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.Flatten(), nn.Linear(6 * 26**2, 10))
+        nn.init.uniform_(model[1].running_var, 0.5, 2)
+    model[0].requires_grad_(False)
+    start = state_of(freeze(model, ["0.weight", "0.bias", "1.running_mean", "1.running_var", "1.num_batches_tracked"]))
+    assert_agree(start, each_job(NativeEngine(copy.deepcopy(model), SHAPE, KERNELS), start), one_by_one(model, start))
 
 
 @given(chains(), st.sampled_from([np.nan, np.inf, -np.inf, 3e38]), st.integers(0, 10**6), st.booleans())
@@ -111,36 +138,93 @@ def counting(model, x):
     return x
 
 
+class Doubling(torch.autograd.Function):
+    forward, backward = staticmethod(lambda ctx, x: x + 0), staticmethod(lambda ctx, dy: 2 * dy)
+
+
+def through_a_view(model, x):
+    x[:, :3].zero_()
+    return x
+
+
+def clamping(model, x):
+    model.b.weight.data.clamp_(-0.1, 0.1)
+    return model.b(x)
+
+
+def with_a_frozen_branch(model, x):
+    with torch.no_grad():
+        fixed = model.b(x).relu()
+    return x * fixed
+
+
+STEPS = itertools.count()
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda model, x: x.relu() if x.sum() > 1e9 else x,
+        lambda model, x: x.relu() if random.random() < 1e-9 else x,
+        lambda model, x: x * (1 + 1e-9 * next(STEPS)),
+        lambda model, x: Doubling.apply(x),
+        lambda model, x: x + torch.from_numpy(np.ones(10, np.float32)),
+        lambda model, x: x.register_hook(lambda dy: 2 * dy) and x,
+        through_a_view,
+        clamping,
+        counting,
+    ],
+)
+def test_a_model_whose_calls_cannot_be_played_again_is_refused(forward):
+    with pytest.raises(Unsupported):
+        NativeEngine(Odd(forward), SHAPE, KERNELS)
+
+
 @pytest.mark.parametrize(
     "forward",
     [
         lambda model, x: x + model.b(x),
-        lambda model, x: model.b(model.b(x)),
-        lambda model, x: model.b(x.detach()),
-        lambda model, x: x.relu() if x.sum() > 1e9 else x,
-        lambda model, x: x.relu() if random.random() < 1e-9 else x,
-        lambda model, x: x.softmax(0),
-        lambda model, x: functional.log_softmax(x, dim=-2),
-        lambda model, x: functional.dropout(x, 0.5, False),
+        lambda model, x: model.b(model.b(x).tanh()),
+        lambda model, x: model.b(x.detach()) + x,
+        lambda model, x: model.b(x.softmax(0) - x.mean(0)),
+        lambda model, x: functional.dropout(x, 0.5, True),
         lambda model, x: (model.b(x), x)[1],
-        counting,
+        lambda model, x: torch.cat(model.b(x).chunk(2, 1)[::-1], 1) * x,
+        lambda model, x: functional.linear(x.relu(), model.b.weight - model.b.weight.mean(), model.b.bias) + x,
+        lambda model, x: model.b(x) * (torch.rand(len(x), 1) > 0.3) + x,
+        lambda model, x: functional.layer_norm(x.view(len(x), 2, 5), (5,)).transpose(1, 2).flatten(1),
+        lambda model, x: x if len(x) != 5 and model.training else x.relu(),
+        with_a_frozen_branch,
     ],
 )
-def test_a_model_that_is_no_chain_is_refused(forward):
-    with pytest.raises(NotAChain):
-        NativeEngine(Odd(forward), SHAPE, KERNELS)
+def test_what_has_no_kernel_is_computed_by_pytorch_between_the_kernels(forward):
+    native, plain, start = NativeEngine(Odd(forward), SHAPE, KERNELS), PlainEngine(Odd(forward)), state_of(Odd(forward))
+    assert_agree(start, each_job(native, start), each_job(plain, start))
+    ours, expected = (
+        engine.evaluate(start, np.tile(INPUTS, (3, 1, 1, 1)), np.tile(LABELS, 3)) for engine in (native, plain)
+    )
+    assert ours.loss == pytest.approx(expected.loss, rel=1e-5)
 
 
-def test_a_batch_size_or_a_mode_at_which_the_model_changes_goes_to_pytorch():
-    def build():
-        return Odd(lambda model, x: x if len(x) != 5 and model.training else x.relu())
+@pytest.mark.parametrize(
+    ("forward", "job"),
+    [
+        (lambda model, x: model.b(x) if len(x) == 5 else x, {}),
+        (lambda model, x: x / len(x[x > 0]), {}),
+        (lambda model, x: x, {"weight_decay": 0.1}),
+    ],
+    ids=["another layer at one size", "a shape that follows the data", "decay of an unused parameter"],
+)
+def test_a_job_that_it_could_get_wrong_goes_to_pytorch(forward, job):
+    native, plain = NativeEngine(Odd(forward), SHAPE, KERNELS), PlainEngine(Odd(forward))
+    native.fallback, job = lambda: plain, replace(JOBS[1], **job)
+    assert native.train(plain.state(), INPUTS[job.samples], LABELS[job.samples], job).engine == "plain"
 
-    native, plain, start = NativeEngine(build(), SHAPE, KERNELS), PlainEngine(build()), state_of(build())
-    native.fallback = lambda: plain
-    assert [update.engine == "plain" for update in each_job(native, start)] == [
-        5 in map(len, job.batches) for job in JOBS
-    ]
-    assert native.evaluate(start, INPUTS, LABELS).loss == plain.evaluate(start, INPUTS, LABELS).loss
+
+def test_a_model_that_is_mostly_other_layers_is_left_to_pytorch():
+    model = nn.Sequential(nn.Flatten(1, 2), nn.Linear(28, 50), nn.AvgPool1d(50), nn.Flatten(), nn.Linear(28, 10))
+    with pytest.raises(Unsupported, match="without a kernel"):
+        NativeEngine(model, SHAPE, KERNELS)
 
 
 @pytest.mark.parametrize(
@@ -158,12 +242,12 @@ def test_the_setting_picks_the_engine(engine, precision, expected):
 
 
 def test_a_faulty_kernel_fails_the_trial(monkeypatch):
-    monkeypatch.setattr(layers.ReLU, "backward", lambda self, dy: dy)
+    monkeypatch.setattr(layers.Dense, "_unrectify", lambda self, y, dy: None)
     with pytest.warns(FadelineWarning, match="native engine gave other results"):
         assert checked_native(lambda: network("mlp"), TRIAL) is None
 
 
-@pytest.mark.parametrize(("owner", "method"), [(layers.Dense, "backward"), (tracing._Recorder, "_name")])
+@pytest.mark.parametrize(("owner", "method"), [(layers.Dense, "backward"), (tracing._Recorder, "_record")])
 def test_the_engines_own_exception_is_told(monkeypatch, owner, method):
     monkeypatch.setattr(owner, method, lambda *arguments: {}["slip"])
     with pytest.warns(FadelineWarning, match="native engine raised KeyError: 'slip'"):

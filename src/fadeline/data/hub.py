@@ -2,6 +2,7 @@
 
 import glob
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ import numpy as np
 
 from fadeline.data.hub_columns import arrays_of, values_of
 from fadeline.errors import InputError, some, suggest
-from fadeline.usercode.sources import HUB
+from fadeline.usercode.sources import HUB, names_a_folder
 
 _HELD_OUT = 0.1
 _TOO_MANY_ALIKE = 20
@@ -48,9 +49,11 @@ def from_hub(name: str, task: str, keys: HubKeys) -> dict[Any, Any]:
         raise InputError(
             f'{name} needs Hugging Face\'s datasets. In the checkout, run: pip install ".[datasets]"'
         ) from None
-    place, _, configuration = name.removeprefix(HUB).partition(":")
+    drive, rest = os.path.splitdrive(name.removeprefix(HUB))
+    place, _, configuration = rest.partition(":")
+    place = drive + place
     path = Path(place).expanduser().absolute()  # `datasets` takes a bare name such as parquet for one of its readers
-    if place.startswith((".", "/", "~")) and not path.exists():
+    if names_a_folder(name) and not path.exists():
         raise InputError(f"{name}: there is no folder {place}.")
     if keys.revision is not None and path.exists():
         raise InputError(f"{name} is on this machine, so it has no revisions. Leave learning.revision out.")

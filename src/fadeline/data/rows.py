@@ -1,11 +1,13 @@
 """Samples as rows of one array, in memory or, if they are too many, in a file that is read as needed."""
 
 import math
-import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, Any, Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import platformdirs
@@ -28,8 +30,8 @@ class DiskRows:
     dtype: np.dtype
     row_shape: tuple[int, ...]
     index: Ints
-    temporary: IO[bytes] | None = field(default=None, repr=False)
-    """The file, if it is ours. It is deleted once no rows in this process refer to it."""
+    temporary: object = field(default=None, repr=False)
+    """The file's folder, if it is ours. It is deleted once no rows in this process refer to it."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -54,7 +56,8 @@ class DiskRows:
         size = rows[:1].nbytes
         with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
             for row, place in zip(rows.view(np.uint8).reshape(len(rows), size), places.tolist(), strict=True):
-                if os.preadv(file.fileno(), [row.data], self.offset + place * size) != size:
+                file.seek(self.offset + place * size)
+                if file.readinto(row.data) != size:
                     raise InputError(f"{self.path} has become shorter since it was read.")
         return rows
 
@@ -90,15 +93,21 @@ def collect(pieces: Iterator[NDArray[Any]]) -> Rows:
     return np.concatenate(held)
 
 
+@dataclass(eq=False)
+class _Folder:
+    path: Path
+
+
 def _spilled(held: list[NDArray[Any]], rest: Iterator[NDArray[Any]]) -> DiskRows:
-    folder, count = platformdirs.user_cache_path("fadeline", ensure_exists=True), 0
-    file = tempfile.NamedTemporaryFile(dir=folder, prefix="samples-")  # noqa: SIM115
+    cache, count = platformdirs.user_cache_path("fadeline", ensure_exists=True), 0
+    folder = _Folder(Path(tempfile.mkdtemp(prefix="samples-", dir=cache)))
+    weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
     dtype, shape = np.result_type(*{piece.dtype for piece in held}), held[0].shape[1:]
-    while (piece := held.pop(0) if held else next(rest, None)) is not None:
-        file.write(np.ascontiguousarray(piece.astype(dtype, casting="safe", copy=False)).view(np.uint8).data)
-        count += len(piece)
-    file.flush()
-    return DiskRows(file.name, 0, dtype, shape, np.arange(count), file)
+    with (folder.path / "rows").open("wb") as file:
+        while (piece := held.pop(0) if held else next(rest, None)) is not None:
+            file.write(np.ascontiguousarray(piece.astype(dtype, casting="safe", copy=False)).view(np.uint8).data)
+            count += len(piece)
+    return DiskRows(file.name, 0, dtype, shape, np.arange(count), folder)
 
 
 def records(columns: Mapping[str, NDArray[Any]] | Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -1,11 +1,11 @@
 """The keys whose values may name files."""
 
-import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from fadeline.scenario.parts import PART_KEYS
-from fadeline.usercode.sources import HUB
+from fadeline.usercode.sources import HUB, names_a_folder
 
 FILE_KEYS = ("network.fleet", "radio.traces", "learning.dataset", "learning.model", "upload.stages", *PART_KEYS)
 
@@ -22,8 +22,8 @@ def move_paths(settings: Mapping[str, Any], move: Callable[[str], str]) -> dict[
             return {label: move_paths(method, move) for label, method in value.items()}
         if not isinstance(value, str) or key not in (*FILE_KEYS, "schemes", "scheme"):
             return value
-        if value.startswith((f"{HUB}.", f"{HUB}/", f"{HUB}~")):  # a folder, and not a name on the hub
-            return HUB + (folder if os.path.isabs(folder := move(value.removeprefix(HUB))) else f"./{folder}")  # noqa: PTH117
+        if names_a_folder(value):
+            return HUB + (folder if Path(folder := move(value.removeprefix(HUB))).anchor else f"./{folder}")
         return move(value) if key in FILE_KEYS[:2] or ".py:" in value or value.lower().endswith(".npz") else value
 
     return {key: moved(key, value) for key, value in settings.items()}

@@ -227,8 +227,15 @@ def locked(folder: Path) -> Iterator[None]:
 
 def _seen_from(folder: Path, scenario: dict[str, Any]) -> dict[str, Any]:
     """Paths in a scenario file are relative to that file."""
-    settings = dict(flatten(scenario))
-    return nest(move_paths(settings, lambda name: name if Path(name).is_absolute() else os.path.relpath(name, folder)))
+
+    def moved(name: str) -> str:
+        """With slashes, which every system reads. No relative path leads to another drive."""
+        if Path(name).is_absolute():
+            return name
+        is_near = (whole := Path(name).absolute()).drive.lower() == folder.absolute().drive.lower()
+        return Path(os.path.relpath(name, folder) if is_near else whole).as_posix()
+
+    return nest(move_paths(dict(flatten(scenario)), moved))
 
 
 def _refuse(folder: Path, reason: str | None) -> None:

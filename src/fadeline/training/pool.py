@@ -1,13 +1,12 @@
 """Long-lived, single-threaded training processes, one a core.
 
-They are plain subprocesses, not `multiprocessing`'s, which would run the caller's script again. The data
-set exists once, in the parent, and a job carries only its own samples.
+They are plain subprocesses. Those of `multiprocessing` would run the caller's script again, and a Dask worker can start
+neither those nor loky's. The data set exists once, in the parent, and a job carries only its own samples.
 """
 
 import contextlib
 import os
 import pickle
-import socket
 import subprocess
 import sys
 import threading
@@ -22,6 +21,7 @@ from fadeline.arrays import Ints, ModelState, all_on_host
 from fadeline.data.datasets import Samples
 from fadeline.errors import FadelineError, FadelineWarning, Interruption
 from fadeline.training.jobs import Job, Score, TrainingSetup, Update
+from fadeline.training.worker import READY
 
 _EVALUATION_PART = 1250  # fixed, so that the sum over parts ignores the number of workers
 WORKER_ENVIRONMENT = {
@@ -104,41 +104,36 @@ class WorkerPool:
 
 
 class _Worker:
-    """A process, and a socket to it. A pipe large enough to be as fast would count against its user's quota."""
+    """A process that is asked on its standard input, and answers on its standard output."""
 
     def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
         self._model_state: ModelState | None = None
         self._setups: list[TrainingSetup] = []
-        with ours, theirs:
-            for end in (ours, theirs):  # a small model then passes in one piece, and neither side waits
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**21)
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fadeline.training.worker", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # what a model prints must not end up in the command's JSON
-                pass_fds=[theirs.fileno()],
-                env=os.environ | WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                process_group=0,  # Ctrl-C reaches the parent alone, which then ends its workers
-            )
-            self._channel = ours.makefile("rwb")
+        self.process: Any = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fadeline.training.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends its workers
+        )
+        self._has_begun = False
 
     def ask(self, model_state: ModelState, setup: TrainingSetup, request: object) -> Any:
         """The process keeps the last weights, and the last few setups, which may hold a whole pretrained model."""
         known = self._setups.index(setup) if setup in self._setups else setup
-        pickle.dump(
-            (None if model_state is self._model_state else model_state, known, request), self._channel, protocol=5
-        )
-        self._model_state, self._setups = (
-            model_state,
-            self._setups if isinstance(known, int) else [setup, *self._setups[:3]],
-        )
-        self._channel.flush()
-        return pickle.load(self._channel)
+        if not self._has_begun:  # whatever Python printed as it started comes before this line
+            self._has_begun = any(line.endswith(READY) for line in self.process.stdout)
+        sent = None if model_state is self._model_state else model_state
+        pickle.dump((sent, known, request), self.process.stdin, protocol=5)
+        self.process.stdin.flush()
+        self._model_state = model_state
+        self._setups = self._setups if isinstance(known, int) else [setup, *self._setups[:3]]
+        return pickle.load(self.process.stdout)
 
     def end(self) -> int:
         """Returns the exit status."""
         self.process.kill()
-        with contextlib.suppress(OSError):
-            self._channel.close()
-        return self.process.wait()
+        for pipe in (self.process.stdin, self.process.stdout):
+            with contextlib.suppress(OSError):
+                pipe.close()
+        return int(self.process.wait())

@@ -169,6 +169,12 @@ def _locate(module: str) -> tuple[str, str]:
     return spec.origin, spec.parent or ""
 
 
+def names_a_folder(name: str) -> bool:
+    """Whether data for Hugging Face's `datasets` is named by a path, and not by a name on the hub."""
+    place = name.removeprefix(HUB)
+    return name.startswith(HUB) and (place.startswith((".", "~")) or bool(Path(place).anchor))
+
+
 def is_users(name: str) -> bool:
     """Whether the name of a model, a data set or a hook is that of a file or a module of the user's."""
     return ":" in name or name.lower().endswith((".npz", ".py"))

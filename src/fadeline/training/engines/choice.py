@@ -11,7 +11,7 @@ from fadeline.training.engines.agreement import TRIALS, Reference
 from fadeline.training.engines.float64 import float64_if_needed
 from fadeline.training.engines.native.engine import NativeEngine
 from fadeline.training.engines.native.library import installed_kernels
-from fadeline.training.engines.native.tracing import NotAChain
+from fadeline.training.engines.native.tracing import Unsupported
 from fadeline.training.engines.plain import PlainEngine
 from fadeline.training.engines.tuned import tune
 from fadeline.training.jobs import Engine, TrainingSetup, Trial
@@ -52,7 +52,7 @@ def checked_native(build: Callable[[], nn.Module], trial: Trial, task: Task = CL
                 return native
             start = reference.updates[0].model_state
         fault = "gave other results than the plain one in a trial"
-    except NotAChain:
+    except Unsupported:
         return None
     except Exception as error:
         fault = f"raised {describe_failure(error)}"

@@ -1,91 +1,112 @@
-"""Convolutions of stride 1: by Winograd's method, directly, and directly with a BatchNorm folded in."""
+"""Convolutions: directly, by Winograd's method, depthwise, and directly with a BatchNorm folded in."""
 
 import ctypes
+import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fadeline.training.engines.native.batch_norm import Normalization
-from fadeline.training.engines.native.layer import Layer, pair
+from fadeline.training.engines.native.layer import Layer, vector
+from fadeline.training.engines.native.norms import Normalization
 from fadeline.training.engines.native.parameters import Parameters
-from fadeline.training.engines.native.tracing import NotAChain, Step
+from fadeline.training.engines.native.steps import Step
 
 _FEWEST_CHANNELS = 6  # with fewer inputs, Winograd's transforms cost more than its products save
-_FEWEST_PIXELS = 112
+_FEWEST_PIXELS = 112  # of a batch. With fewer, transforming the filters does
 _MOST_TERMS = 32  # with more, the patches' covariance costs more than BatchNorm does
 
 
-class Convolution(Layer):
-    """A subclass supplies the kernels. Their arguments are named as in kernels/convolution.h."""
+def _taps(step: Step) -> tuple[int, ...]:
+    return step.tensors["weight"].shape[2:]
+
+
+def _is_plain(step: Step) -> bool:
+    return step.options.get("groups", 1) == 1 and {*step.pair("stride", 1), *step.pair("dilation", 1)} == {1}
+
+
+class Direct(Layer):
+    """The kernels' arguments are named as in kernels/convolution.h. Its input need not be padded to whole vectors."""
+
+    fuses: tuple[str, ...] = ("pool", "relu")
 
     def _prepare(self, parameters: Parameters) -> None:
-        options, inputs, outputs = self.step.options, self.takes[0], self.gives[0]
-        if options.get("groups", 1) != 1 or {*pair(options.get("stride", 1)), *pair(options.get("dilation", 1))} != {1}:
-            raise NotAChain("It has a convolution with a stride, a dilation or groups.")
-        self._taps, padding = options["taps"], options.get("padding", 0)
-        named = {"same": tuple((taps - 1) // 2 for taps in self._taps), "valid": (0, 0)}
-        self._margins = named[padding] if isinstance(padding, str) else pair(padding)
-        self._filters = parameters.add(
-            self.step.tensors["weight"],
-            (*self._taps, inputs, self.out_pitch),
+        weight, outputs = self.step.tensors["weight"], self.gives[0]
+        self._filters = parameters.get(
+            weight,
+            (*_taps(self.step), weight.shape[1], self.out_pitch),
             lambda stored, weight: [(stored[..., :outputs], weight.permute(2, 3, 1, 0))],
         )
-        self._bias = parameters.add_vector(self.step.tensors.get("bias"), self.out_pitch)
+        self._bias = vector(self.step, "bias", parameters, self.out_pitch)
 
-    def forward(self, x: Tensor, training: bool) -> Tensor:
-        self._x, y = x, self._new_output(x)
-        self._convolve(self._filters.value, self._bias.value if self._bias else None, y)
-        return y
+    def forward(self, x: Tensor, *others: Tensor) -> tuple[Tensor, Any]:
+        y, winners = self._convolved(x, self._filters.value, self._bias.value)
+        return y, (x, y, winners)
 
-    def backward(self, dy: Tensor) -> Tensor:
-        dx = self._new_input(dy) if self.needs_dx else None
-        self._differentiate(dy, dx, self._filters.sums, self._bias.sums if self._bias else None)
-        return dy if dx is None else dx
+    def backward(self, dy: Tensor, kept: Any, so_far: Tensor | None) -> list[Tensor | None]:
+        dx = self._new_input(dy).zero_() if self.needs_dx and so_far is None else so_far
+        self._back(kept, dy, dx, self._filters.sums, self._bias.sums)
+        return [dx]
 
-    def _convolve(self, filters: Tensor, bias: Tensor | None, y: Tensor) -> None:
-        raise NotImplementedError
+    def _back(self, kept: Any, dy: Tensor, *targets: Tensor | None) -> None:
+        """The targets are dx, and the sums of the filters and of the bias. Pooling's winners allow for its ReLU."""
+        x, y, winners = kept
+        if winners is None:
+            self._unrectify(y, dy)
+        self._differentiate(x, winners, dy, *targets)
 
-    def _differentiate(self, dy: Tensor, dx: Tensor | None, filter_sums: Tensor, bias_sums: Tensor | None) -> None:
-        raise NotImplementedError
+    def _convolved(self, x: Tensor, filters: Tensor, bias: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The output, and the winners of its pooling."""
+        y = self._new_output(x)
+        winners = torch.empty_like(y, dtype=torch.int32) if "pool" in self.steps else None
+        self._convolve(x, filters, bias, y, winners)
+        return self._rectify(y) if winners is None else y, winners
 
-    def _input(self) -> tuple[object, int, Tensor]:
-        """How every kernel's arguments begin: the struct Convolution, the batch's size, and x."""
-        (inputs, *size), (outputs, *out_size) = self.step.takes, self.step.gives
-        fields = *size, inputs, self.in_pitch, *out_size, outputs, *self._taps, *self._margins
-        return (ctypes.c_ssize_t * len(fields))(*fields), self._x.shape[0], self._x
+    def _convolve(self, x: Tensor, filters: Tensor, bias: Tensor, y: Tensor, winners: Tensor | None) -> None:
+        self.kernels.direct_forward(self._shape, len(x), x, filters, bias, y, winners, self.rectifies)
 
+    def _differentiate(self, x: Tensor, winners: Tensor | None, dy: Tensor, *targets: Tensor | None) -> None:
+        self.kernels.direct_backward(self._shape, len(x), x, self._filters.value, dy, *targets, winners)
 
-class Direct(Convolution):
-    """It may pool its output, and then apply ReLU. As a network's first layer, it needs no padding in its input."""
-
-    def _convolve(self, filters: Tensor, bias: Tensor | None, y: Tensor) -> None:
-        self._winners = torch.empty_like(y, dtype=torch.int32) if "pool" in self.steps else None
-        self.kernels.direct_forward(*self._input(), filters, bias, y, self._winners, "relu" in self.steps)
-
-    def _differentiate(self, dy: Tensor, dx: Tensor | None, filter_sums: Tensor, bias_sums: Tensor | None) -> None:
-        self.kernels.direct_backward(*self._input(), self._filters.value, dy, dx, filter_sums, bias_sums, self._winners)
+    @functools.cached_property
+    def _shape(self) -> object:
+        """The struct Convolution."""
+        step, padding = self.step, self.step.options.get("padding")
+        (inputs, *size), (outputs, *out_size), dilations = step.takes, step.gives, step.pair("dilation", 1)
+        same = [(taps - 1) * dilation // 2 for taps, dilation in zip(_taps(step), dilations, strict=True)]
+        margins = {"same": same, "valid": (0, 0)}[padding] if isinstance(padding, str) else step.pair("padding", 0)
+        fields = *size, inputs, self.in_pitch, *out_size, outputs, *_taps(step), *margins, *step.pair("stride", 1)
+        return (ctypes.c_ssize_t * (len(fields) + 2))(*fields, *dilations)
 
 
 class Winograd(Direct):
-    """A batch with too few pixels to pay for transforming the filters is convolved directly."""
+    """A batch with too few pixels is convolved directly."""
 
     @staticmethod
     def suits(step: Step) -> bool:
-        return step.options["taps"] in ((3, 3), (5, 5)) and step.takes[0] >= _FEWEST_CHANNELS
+        return _is_plain(step) and _taps(step) in ((3, 3), (5, 5)) and step.takes[0] >= _FEWEST_CHANNELS
 
-    def _convolve(self, filters: Tensor, bias: Tensor | None, y: Tensor) -> None:
-        self._is_direct = y.numel() < _FEWEST_PIXELS * self.out_pitch
-        if self._is_direct:
-            super()._convolve(filters, bias, y)
-        else:
-            self.kernels.winograd_forward(*self._input(), filters, bias, y)
+    def _convolve(self, x: Tensor, filters: Tensor, bias: Tensor, y: Tensor, winners: Tensor | None) -> None:
+        kernel = self.kernels.direct_forward if self._is_small(x) else self.kernels.winograd_forward
+        kernel(self._shape, len(x), x, filters, bias, y, winners, self.rectifies)
 
-    def _differentiate(self, dy: Tensor, dx: Tensor | None, filter_sums: Tensor, bias_sums: Tensor | None) -> None:
-        if self._is_direct:
-            super()._differentiate(dy, dx, filter_sums, bias_sums)
-        else:
-            self.kernels.winograd_backward(*self._input(), self._filters.value, dy, dx, filter_sums, bias_sums)
+    def _differentiate(self, x: Tensor, winners: Tensor | None, dy: Tensor, *targets: Tensor | None) -> None:
+        kernel = self.kernels.direct_backward if self._is_small(x) else self.kernels.winograd_backward
+        kernel(self._shape, len(x), x, self._filters.value, dy, *targets, winners)
+
+    def _is_small(self, x: Tensor) -> bool:
+        return len(x) * math.prod(self.step.gives[1:]) < _FEWEST_PIXELS
+
+
+class Depthwise(Direct):
+    fuses = ("relu",)
+
+    def _convolve(self, x: Tensor, filters: Tensor, bias: Tensor, y: Tensor, winners: Tensor | None) -> None:
+        self.kernels.depthwise_forward(self._shape, len(x), x, filters, bias, y)
+
+    def _differentiate(self, x: Tensor, winners: Tensor | None, dy: Tensor, *targets: Tensor | None) -> None:
+        self.kernels.depthwise_backward(self._shape, len(x), x, self._filters.value, dy, *targets)
 
 
 class Normalized(Direct):
@@ -95,44 +116,51 @@ class Normalized(Direct):
     w'Cw. So the normalized output is that of the filter scale * w, and the output before it is never computed.
     """
 
+    fuses = ("batch_norm", "pool", "relu")
+
     @staticmethod
-    def suits(step: Step) -> bool:
-        return bool(math.prod(step.options["taps"]) * step.takes[0] <= _MOST_TERMS)
+    def suits(step: Step, norm: Step) -> bool:
+        is_small = _is_plain(step) and math.prod(_taps(step)) * step.takes[0] <= _MOST_TERMS
+        return (
+            is_small
+            and not step.inputs[0].needs_gradient
+            and (norm.options["training"] or not norm.output.needs_gradient)
+        )
 
     def _prepare(self, parameters: Parameters) -> None:
         super()._prepare(parameters)
         self._norm = Normalization(self.steps["batch_norm"], self.out_pitch, parameters)
+        self.is_samplewise = not self._norm.uses_the_batch
 
-    def forward(self, x: Tensor, training: bool) -> Tensor:
-        self._x, y, filters = x, self._new_output(x), self._filters.value.flatten(0, 2)
-        bias = self._bias.value if self._bias else 0.0
-        if training:
+    def forward(self, x: Tensor, *others: Tensor) -> tuple[Tensor, Any]:
+        filters, bias, norm, moments = self._filters.value.flatten(0, 2), self._bias.value, self._norm, None
+        if norm.uses_the_batch:
             terms, exact = len(filters), filters.double()
             mean, covariance = (torch.empty(shape, dtype=torch.float64) for shape in (terms, (terms, terms)))
-            self.kernels.patch_moments(*self._input(), mean, covariance)
-            self._patch_mean, self._spread = mean, covariance @ exact
-            centre, variance = (mean @ exact).float(), (exact * self._spread).sum(0).clamp_(min=0).float()
-            self._norm.note(centre + bias, variance, x.shape[0] * math.prod(self.step.gives[1:]))
+            self.kernels.patch_moments(self._shape, len(x), x, mean, covariance)
+            moments = mean, (spread := covariance @ exact)
+            centre, variance = (mean @ exact).float(), (exact * spread).sum(0).clamp_(min=0).float()
+            norm.note(centre + bias, variance, len(x) * math.prod(self.step.gives[1:]))
         else:
-            centre, variance = self._norm.mean - bias, self._norm.variance
-        self._inverse_deviation, self._scale, shift = self._norm.factors(variance)
-        self._convolve(filters * self._scale, shift - centre * self._scale, y)
-        return y
+            centre, variance = norm.mean - bias, norm.variance
+        inverse_deviation, scale = norm.factors(variance)
+        y, winners = self._convolved(x, filters * scale, norm.beta.value - centre * scale)
+        return y, ((x, y, winners), moments, inverse_deviation, scale)
 
-    def backward(self, dy: Tensor) -> Tensor:
+    def backward(self, dy: Tensor, kept: Any, so_far: Tensor | None) -> list[Tensor | None]:
         """With S = the sum of dy (patch - m), gamma's gradient is g = w.S / deviation, and w's is
         scale * (S - g Cw / deviation). The bias has none, since BatchNorm takes it away again."""
-        filters, norm = self._filters.value.flatten(0, 2), self._norm
+        (seen, (mean, spread), inverse_deviation, scale), filters = kept, self._filters.value.flatten(0, 2)
         sums, beta_gradient = torch.zeros_like(filters), torch.zeros(self.out_pitch)
-        self._differentiate(dy, None, sums, beta_gradient)
-        centred = sums - torch.outer(self._patch_mean, beta_gradient)
-        gamma_gradient = (filters * centred).sum(0) * self._inverse_deviation
-        filter_gradient = self._scale * (centred - gamma_gradient * self._inverse_deviation * self._spread)
+        self._back(seen, dy, None, sums, beta_gradient)
+        centred = sums - torch.outer(mean, beta_gradient)
+        gamma_gradient = (filters * centred).sum(0) * inverse_deviation
+        filter_gradient = scale * (centred - gamma_gradient * inverse_deviation * spread)
         for stored, gradient in (
             (self._filters, filter_gradient),
-            (norm.gamma, gamma_gradient),
-            (norm.beta, beta_gradient),
+            (self._norm.gamma, gamma_gradient),
+            (self._norm.beta, beta_gradient),
         ):
-            if stored:
+            if stored.sums is not None:
                 stored.sums.view_as(gradient).add_(gradient)
-        return dy
+        return [None]

@@ -2,129 +2,139 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from fadeline.arrays import Ints, ModelState
-from fadeline.training.engines.local_sgd import Descent
 from fadeline.training.engines.native.library import Kernels
 from fadeline.training.engines.native.network import NativeNetwork
-from fadeline.training.engines.native.tracing import NotAChain, Shape, trace
+from fadeline.training.engines.native.parameters import Parameters
+from fadeline.training.engines.native.tracing import KEY, Shape, Unsupported, trace
 from fadeline.training.engines.plain import EVALUATION_BATCH
 from fadeline.training.jobs import Engine, Job, Score, Update
 from fadeline.training.tasks import CLASSIFICATION, Task
 from fadeline.usercode.seeding import seeded
 
-_EVALUATION_BATCH = 32
+_EVALUATION_BATCH, _FIRST_BATCH = 32, 6
+_TOLERANCE = 1e-3  # of the largest output
 
 
 def _refuse() -> Engine:
-    raise NotAChain("The job needs another engine.")
+    raise Unsupported("The job needs another engine.")
 
 
 class NativeEngine:
-    """It raises NotAChain for a model that it cannot run.
+    """It raises Unsupported for a model that it cannot run.
 
-    `fallback` gives the engine that gets any job which this one could get wrong: one with a batch size at which the
-    model takes another path, or one in which a number is not finite. Winograd's sums turn an infinity into NaN.
+    A model may take another path at another batch size, so each size has a network of its own, which must give the
+    model's output. `fallback` gives the engine that gets any job which this one could get wrong: one with a size that
+    has no such network, or one in which a number is not finite. Winograd's sums turn an infinity into NaN.
     """
 
     def __init__(self, model: nn.Module, shape: Shape, kernels: Kernels, task: Task = CLASSIFICATION) -> None:
         self._model, self._shape, self._kernels, self._task = model, shape, kernels, task
+        self.name, self.parameters = f"native ({kernels.instruction_set})", Parameters(model, kernels)
         self.fallback: Callable[[], Engine] = _refuse
-        self._steps = trace(model, shape, 2, training=True)
-        self._is_same_chain: dict[tuple[int, bool], bool] = {}
-        self._draws = any(step.kind == "dropout" for step in self._steps)
-        self._squares, self._measured_batches = list[float](), 0
-        self.network = NativeNetwork(self._steps, kernels)
-        self.name = f"native ({kernels.instruction_set})"
+        self._networks: dict[tuple[int, bool], NativeNetwork | None] = {}
+        self._networks[_FIRST_BATCH, True] = self._built(_FIRST_BATCH, True)
+
+    def network(self, size: int, training: bool) -> NativeNetwork:
+        if (size, training) not in self._networks:
+            self._networks[size, training] = None
+            self._networks[size, training] = self._built(size, training)
+        if (found := self._networks[size, training]) is None:
+            raise Unsupported("It has no network for this batch.")
+        return found
 
     def train(self, model_state: ModelState, inputs: Any, labels: NDArray[Any], job: Job) -> Update:
-        fits = True
-        if self._task is CLASSIFICATION:
-            labels = labels.astype(np.int64, copy=False)
-            fits = labels.ndim == 1 and 0 <= labels.min() <= labels.max() < self.network.outputs
-        if fits and isinstance(inputs, np.ndarray) and self._follows(map(len, job.batches), True):
-            self.network.parameters.load(model_state)
-            self._squares, self._measured_batches = [], job.measured_batches
-            with seeded(job.dropout_key) if self._draws else contextlib.nullcontext():
-                descend = self._descend if job.is_plain else self._descend_generally
-                loss = descend(self.network.prepare(torch.from_numpy(inputs)).numpy(), labels, job)
-            trained = self.network.parameters.export(model_state, len(job.batches))
+        with contextlib.suppress(Unsupported):
+            networks = [self.network(len(batch), True) for batch in job.batches]
+            if not isinstance(inputs, np.ndarray) or (not job.is_plain and self.parameters.has_unused):
+                raise Unsupported("The inputs are read in parts, or a parameter without a gradient would move.")
+            self.parameters.load(model_state)
+            with seeded(job.dropout_key) if any(each.draws for each in networks) else contextlib.nullcontext():
+                loss, squares = self._descend(networks, inputs, labels, job)
+            trained = self.parameters.export(model_state, Counter(name for each in networks for name in each.counters))
             if math.isfinite(loss) and all(np.isfinite(value).all() for value in trained.values()):
-                return Update(trained, len(labels), loss, self.name, mean_squares=self._squares)
-            self.network.parameters.clear()
+                return Update(trained, len(labels), loss, self.name, mean_squares=squares)
+            self.parameters.reset()
         return self.fallback().train(model_state, inputs, labels, job)
 
     def evaluate(self, model_state: ModelState, inputs: Any, labels: NDArray[Any]) -> Score:
-        usual = EVALUATION_BATCH["cpu"]
-        if isinstance(inputs, np.ndarray) and self._follows(
-            {min(len(labels), usual), len(labels) % usual} - {0}, False
-        ):
-            self.network.parameters.load(model_state)
-            parts = torch.from_numpy(inputs).split(_EVALUATION_BATCH)
-            logits = torch.cat([self.network.forward(self.network.prepare(part.clone()), False) for part in parts])
-            if (logits := logits[:, : self.network.outputs]).isfinite().all():
+        """In the plain engine's batches, unless smaller ones, which stay in the cache, must give the same."""
+        with contextlib.suppress(Unsupported):
+            if not isinstance(inputs, np.ndarray):
+                raise Unsupported("The inputs are read in parts.")
+            batches = [
+                (self.network(len(x), False), x) for x in torch.from_numpy(inputs).split(EVALUATION_BATCH["cpu"])
+            ]
+            self.parameters.load(model_state)
+            with seeded(0) if any(network.draws for network, _ in batches) else contextlib.nullcontext():
+                outputs = [
+                    network.outputs(network.forward(part))
+                    for network, x in batches
+                    for part in x.split(_EVALUATION_BATCH if network.is_samplewise else len(x))
+                ]
+            if (logits := torch.cat(outputs)).isfinite().all():
                 return self._task.score(logits, torch.from_numpy(labels))
         return self.fallback().evaluate(model_state, inputs, labels)
 
-    def _descend(self, inputs: NDArray[Any], labels: Ints, job: Job) -> float:
-        """Returns the mean loss. The gradient is scaled by the step, so adding it to the parameters takes that step."""
-        network, total = self.network, 0.0
-        # FedProx pulls a copy of each parameter, since the backward pass must still see the parameter as it was.
-        pulled = [(each, each.value.clone()) for each in network.parameters.trained if job.proximal]
-        for each in network.parameters.trained:
-            each.sums = torch.empty_like(each.value) if job.proximal else each.value
-        for batch in job.batches:
-            loss, gradient = self._forward(inputs, labels, batch, -job.learning_rate)
-            total += loss
-            for each, anchor in pulled:
-                torch.lerp(each.value, anchor, job.learning_rate * job.proximal, out=each.sums)
-            network.backward(gradient)
-            for each, _ in pulled:
-                each.value, each.sums = each.sums, each.value
-        return total / sum(map(len, job.batches))
+    def _built(self, size: int, training: bool) -> NativeNetwork:
+        inputs = torch.randn(size, *self._shape, generator=torch.Generator().manual_seed(0))
+        calls, expected = trace(self._model, inputs, training)
+        network = NativeNetwork(calls, self._kernels, self.parameters)
+        if network.draws and trace(self._model, inputs, training)[0] != calls:
+            raise Unsupported("Its calls differ from one batch to the next.")
+        self.parameters.is_complete = True
+        self.parameters.reset()
+        with seeded(KEY):
+            outputs = network.outputs(network.forward(inputs))
+        if not torch.allclose(outputs, expected, 0, _TOLERANCE * float(expected.abs().max())):
+            raise Unsupported("Its output differs from the model's.")
+        return network
 
-    def _descend_generally(self, inputs: NDArray[Any], labels: Ints, job: Job) -> float:
-        """With momentum, weight decay or a correction, the gradients are kept apart, and the step follows them."""
-        parameters, total = self.network.parameters, 0.0
-        for each in parameters.trained:
-            each.sums = torch.empty_like(each.value)
-        corrections = parameters.laid_out(job.correction) if job.correction else [None] * len(parameters.trained)
-        descent = Descent(job, [each.value for each in parameters.trained], corrections)
-        for batch in job.batches:
-            loss, gradient = self._forward(inputs, labels, batch, 1.0)
-            for each in parameters.trained:
-                each.sums.zero_()
-            self.network.backward(gradient)
-            descent.step([each.sums for each in parameters.trained])
-            total += loss
-        return total / sum(map(len, job.batches))
+    def _descend(
+        self, networks: list[NativeNetwork], inputs: NDArray[Any], labels: NDArray[Any], job: Job
+    ) -> tuple[float, list[float]]:
+        """Returns the mean loss, and the mean of the samples' squared losses in the batches that the job measures.
 
-    def _forward(self, inputs: NDArray[Any], labels: Ints, batch: Ints, factor: float) -> tuple[float, torch.Tensor]:
-        """The batch's summed loss, and this factor times the gradient of its mean by the outputs."""
-        x, y, size = torch.from_numpy(inputs.take(batch, 0)), torch.from_numpy(labels.take(batch, 0)), len(batch)
-        logits, width = self.network.forward(x, True), self.network.outputs
-        if len(self._squares) < self._measured_batches:
-            self._squares.append(self._task.mean_square(logits[:, :width], y).item())
-        if self._task is CLASSIFICATION:
-            gradient = torch.empty_like(logits)
-            return self._kernels.cross_entropy(size, width, logits, y, factor / size, gradient), gradient
-        padded = logits.detach().clone().requires_grad_()
-        loss = self._task.loss(padded[:, :width], y)
-        return loss.item() * size, torch.autograd.grad(loss * factor, padded)[0].contiguous()
+        For plain SGD the gradient is scaled by the step, so adding it to the parameters takes that step. Otherwise
+        the gradients are kept apart, and the step follows them.
+        """
+        in_place = job.is_plain and not job.proximal and not any(each.reuses_parameters for each in networks)
+        steps, terms = list[Any](), (job.learning_rate, job.momentum, job.weight_decay, job.proximal)
+        for name, each in self.parameters.trained.items():
+            each.sums = each.value if in_place else torch.zeros_like(each.value)
+            if not in_place:
+                anchor = each.value.clone() if job.proximal else None
+                correction = self.parameters.laid_out(name, job.correction[name]) if job.correction else None
+                steps.append((each.value.numel(), each.value, each.sums, anchor, correction, *terms))
+        has_classes = self._task is CLASSIFICATION and labels.ndim == 1 and labels.min() >= 0
+        labels = labels.astype(np.int64, copy=False) if self._task is CLASSIFICATION else labels
+        classes = int(labels.max()) + 1 if has_classes else math.inf
+        total, squares, factor, tape = 0.0, list[float](), -job.learning_rate if in_place else 1.0, list[Any]()
+        for network, batch in zip(networks, job.batches, strict=True):
+            result, y = network.forward(_taken(inputs, batch), tape), _taken(labels, batch)
+            if len(squares) < job.measured_batches:
+                squares.append(self._task.mean_square(network.outputs(result), y).item())
+            if classes <= network.classes:
+                gradient = torch.empty_like(result)
+                total += self._kernels.cross_entropy(len(y), network.classes, result, y, factor / len(y), gradient)
+            else:
+                loss = self._task.loss(network.outputs(result := result.clone().requires_grad_()), y)
+                gradient = torch.autograd.grad(loss * factor, result)[0].contiguous()
+                total += loss.item() * len(y)
+            network.backward(gradient, tape)
+            for step in steps:
+                self._kernels.descend(*step)
+        return total / sum(map(len, job.batches)), squares
 
-    def _follows(self, sizes: Iterable[int], training: bool) -> bool:
-        """Whether the model is this same chain at each of these batch sizes."""
-        cases = {(size, training) for size in sizes}
-        for case in cases - self._is_same_chain.keys():
-            try:
-                self._is_same_chain[case] = trace(self._model, self._shape, *case) == self._steps
-            except NotAChain:
-                self._is_same_chain[case] = False
-        return all(self._is_same_chain[case] for case in cases)
+
+def _taken(values: NDArray[Any], batch: Ints) -> Tensor:
+    return torch.from_numpy(values.take(batch, 0))

@@ -3,10 +3,13 @@
 // With a small batch, reading the weights costs as much as multiplying by them. So they are stored in panels, as
 // [inputs / PANEL][outputs][PANEL], and each pass reads them once, from first to last.
 #include "matrix.h"
+#include "sparse.h"
 
-#define PANEL 64
+#define PANEL SPARSE_COLUMNS
 #define SAMPLES_AT_ONCE 64
 #define OUTPUTS_AT_ONCE 48 // so many rows of a panel stay in the first cache for both of their products
+#define LISTED_AT_ONCE 64
+#define DENSEST_LISTED 0.6
 
 EXPORTED Size dense_panel(void) {
     return PANEL;
@@ -53,17 +56,67 @@ EXPORTED bool dense_forward(Size batch, Size inputs, Size outputs, const float *
     return true;
 }
 
-INLINE void copy_rows(Size rows, Size columns, const float *from, Size from_step, float *to, Size to_step) {
-    for (Size row = 0; row < rows; row++)
-        for (Size column = 0; column < columns; column += LANES)
-            AT(to + row * to_step + column) = AT(from + row * from_step + column);
+// After ReLU, much of dy is zero, and the two products go by lists of the rest.
+static bool sparse_backward(Size batch, Size inputs, Size outputs, const float *x, const float *weights,
+                            const float *dy, float *dx, float *weight_sums) {
+    Size in_pitch = pitch_of(inputs), out_pitch = pitch_of(outputs), blocks = count_of(outputs, LISTED_AT_ONCE);
+    SCRATCH_SPARSE by_output = new_sparse(outputs, batch);
+    SCRATCH_SPARSE by_sample = new_sparse(blocks * batch, LISTED_AT_ONCE);
+    SCRATCH float *x_panel = floats(batch * PANEL);
+    SCRATCH float *dx_panel = floats(batch * PANEL);
+    if (!by_output.entries || !by_output.counts || !by_sample.entries || !by_sample.counts || !x_panel || !dx_panel)
+        return false;
+    for (Size sample = 0; sample < batch; sample++)
+        for (Size output = 0; output < outputs; output++) {
+            float value = dy[sample * out_pitch + output];
+            append(&by_output, output, value, sample);
+            append(&by_sample, output / LISTED_AT_ONCE * batch + sample, value, output);
+        }
+    for (Size first = 0; first < inputs; first += PANEL) {
+        Size columns = least(PANEL, in_pitch - first);
+        copy_rows(batch, columns, x + first, in_pitch, x_panel, PANEL);
+        for (Size sample = 0; columns < PANEL && sample < batch; sample++)
+            memset(x_panel + sample * PANEL + columns, 0, (PANEL - columns) * sizeof(float));
+        memset(dx_panel, 0, batch * PANEL * sizeof(float));
+        for (Size block = 0, output = 0; block < blocks; block++, output += LISTED_AT_ONCE) {
+            Sparse samples = rows_of(&by_sample, block * batch, batch);
+            Sparse some = rows_of(&by_output, output, least(LISTED_AT_ONCE, outputs - output));
+            Size place = first * outputs + output * PANEL, next = place + some.rows * PANEL;
+            if (dx)
+                multiply_sparse(samples, weights + first * outputs, dx_panel,
+                                weight_sums ? weight_sums + place : weights + next,
+                                weight_sums == weights ? 0 : some.rows);
+            if (weight_sums)
+                multiply_sparse(some, x_panel, weight_sums + place, (dx ? weights : weight_sums) + next, some.rows);
+        }
+        if (dx)
+            copy_rows(batch, columns, dx_panel, PANEL, dx + first, in_pitch);
+    }
+    return true;
 }
 
-// It writes dx = dy W, unless dx is null, and adds dy^T x to `weight_sums` and dy's column sums to `bias_sums`.
-// The sums may be the parameters themselves: each weight is read for dx before it is changed.
+// Listing dy pays only if it is used for many inputs.
+INLINE bool is_worth_listing(Size batch, Size inputs, Size outputs, const float *dy) {
+    if (inputs < 4 * PANEL || batch > SAMPLES_AT_ONCE || outputs > INT32_MAX / PANEL)
+        return false;
+    Mask counts = {0};
+    for (Size i = 0; i < batch * pitch_of(outputs); i += LANES)
+        counts -= AT(dy + i) != ZERO;
+    Size count = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        count += counts[lane];
+    return count < DENSEST_LISTED * batch * outputs;
+}
+
+// It writes dx = dy W, and adds dy^T x to `weight_sums` and dy's column sums to `bias_sums`. Any of the three may be
+// null. The sums may be the parameters themselves: each weight is read for dx before it is changed.
 EXPORTED bool dense_backward(Size batch, Size inputs, Size outputs, const float *x, const float *weights,
                              const float *dy, float *dx, float *weight_sums, float *bias_sums) {
     Size in_pitch = pitch_of(inputs), out_pitch = pitch_of(outputs), width = pitch_of(batch);
+    if (bias_sums)
+        add_column_sums(batch, out_pitch, dy, bias_sums);
+    if (is_worth_listing(batch, inputs, outputs, dy))
+        return sparse_backward(batch, inputs, outputs, x, weights, dy, dx, weight_sums);
     SCRATCH float *dy_columns = floats(out_pitch * width);
     SCRATCH float *x_panel = floats(batch * PANEL);
     SCRATCH float *dx_panel = floats(batch * PANEL);
@@ -92,27 +145,26 @@ EXPORTED bool dense_backward(Size batch, Size inputs, Size outputs, const float 
                     .upcoming = weights + place + OUTPUTS_AT_ONCE * PANEL,
                     .upcoming_floats = count * PANEL,
                 });
-            multiply(&(Product){
-                .rows = count,
-                .depth = batch,
-                .columns = columns,
-                .left = dy_columns + output * width,
-                .row_step = width,
-                .depth_step = 1,
-                .right = x_panel,
-                .right_step = PANEL,
-                .start = weight_sums + place,
-                .start_step = PANEL,
-                .out = weight_sums + place,
-                .out_step = PANEL,
-                .upcoming = weight_sums + place + OUTPUTS_AT_ONCE * PANEL,
-                .upcoming_floats = count * PANEL,
-            });
+            if (weight_sums)
+                multiply(&(Product){
+                    .rows = count,
+                    .depth = batch,
+                    .columns = columns,
+                    .left = dy_columns + output * width,
+                    .row_step = width,
+                    .depth_step = 1,
+                    .right = x_panel,
+                    .right_step = PANEL,
+                    .start = weight_sums + place,
+                    .start_step = PANEL,
+                    .out = weight_sums + place,
+                    .out_step = PANEL,
+                    .upcoming = weight_sums + place + OUTPUTS_AT_ONCE * PANEL,
+                    .upcoming_floats = count * PANEL,
+                });
         }
         if (dx)
             copy_rows(batch, columns, dx_panel, PANEL, dx + first, in_pitch);
     }
-    if (bias_sums)
-        add_column_sums(batch, out_pitch, dy, bias_sums);
     return true;
 }

@@ -1,29 +1,33 @@
-// Convolution as it is defined, y = patches * filters, for filters of any size and for inputs with few channels.
+// Convolution as it is defined, y = patches * filters, for any filters, strides and dilations.
 //
 // With few channels there is little arithmetic for each output, and writing the outputs would cost as much. So, given
-// `winners`, each image is pooled while it is still in the cache, and y and dy are the pooled ones.
+// `winners`, the images are pooled while they are still in the cache, and y and dy are the pooled ones.
 #include "patches.h"
 #include "pool.h"
 
-#define PIXELS_AT_ONCE 96
+#define PIXELS_AT_ONCE 192 // enough that reading the filters costs little beside multiplying by them
 
-INLINE Size pooled_pixels(const Convolution *c) {
-    return (c->out_height / 2) * (c->out_width / 2);
+INLINE Size pooled_floats(const Convolution *c) {
+    return (c->out_height / 2) * (c->out_width / 2) * pitch_of(c->out_channels);
 }
 
 EXPORTED bool direct_forward(const Convolution *c, Size batch, const float *x, const float *filters, const float *bias,
                              float *y, int32_t *winners, bool rectify) {
     Size pitch = pitch_of(c->out_channels);
-    SCRATCH float *unpooled = floats(c->out_height * c->out_width * pitch);
     SCRATCH_PATCHES p;
-    if (!prepare_patches(c, &p) || !unpooled)
+    if (!prepare_patches(c, PIXELS_AT_ONCE, &p))
         return false;
-    for (Size sample = 0; sample < batch; sample++) {
-        frame_sample(c, x, sample, &p);
-        float *image = winners ? unpooled : y + sample * p.pixels * pitch;
-        for (Size pixel = 0; pixel < p.pixels; pixel += PIXELS_AT_ONCE)
+    SCRATCH float *unpooled = floats(winners ? p.samples * p.pixels * pitch : 0);
+    if (!unpooled)
+        return false;
+    for (Size first = 0; first < batch; first += p.samples) {
+        Size count = least(p.samples, batch - first), pixels = count * p.pixels;
+        Size each = count_of(pixels, count_of(pixels, PIXELS_AT_ONCE));
+        frame_samples(c, x, first, count, &p);
+        float *images = winners ? unpooled : y + first * p.pixels * pitch;
+        for (Size pixel = 0; pixel < pixels; pixel += each)
             multiply(&(Product){
-                .rows = least(PIXELS_AT_ONCE, p.pixels - pixel),
+                .rows = least(each, pixels - pixel),
                 .depth = p.terms,
                 .columns = pitch,
                 .left = p.frame,
@@ -32,72 +36,80 @@ EXPORTED bool direct_forward(const Convolution *c, Size batch, const float *x, c
                 .right = filters,
                 .right_step = pitch,
                 .start = bias,
-                .out = image + pixel * pitch,
+                .out = images + pixel * pitch,
                 .out_step = pitch,
             });
-        Size place = sample * pooled_pixels(c) * pitch;
         if (winners)
-            pool_forward(1, c->out_height, c->out_width, pitch, rectify, image, y + place, winners + place);
+            pool_forward(count, c->out_height, c->out_width, pitch, rectify, images, y + first * pooled_floats(c),
+                         winners + first * pooled_floats(c));
     }
     return true;
 }
 
-// The filters' gradient is patches^T * dy, summed over the batch. And dx is itself a convolution: that of dy with the
-// filters turned by half a turn and their channels exchanged.
+// The filters' gradient is patches^T * dy. That of the patches is dy * filters^T, and each of its entries is added to
+// the input that it came from.
 EXPORTED bool direct_backward(const Convolution *c, Size batch, const float *x, const float *filters, const float *dy,
                               float *dx, float *filter_sums, float *bias_sums, const int32_t *winners) {
     SCRATCH_PATCHES p;
-    if (!prepare_patches(c, &p))
+    if (!prepare_patches(c, PIXELS_AT_ONCE, &p))
         return false;
-    Size pitch = pitch_of(c->out_channels), dy_pixels = winners ? pooled_pixels(c) : p.pixels;
-    SCRATCH float *gradient = zeros(p.terms * pitch);
+    Size pitch = pitch_of(c->out_channels), tap_floats = c->out_channels * c->in_pitch;
+    SCRATCH float *gradient = floats(filter_sums ? p.terms * pitch : 0);
+    SCRATCH float *transposed = dx ? transposed_filters(c, filters) : floats(0);
+    SCRATCH float *frames = zeros(dx ? p.samples * p.frame_floats : 0);
+    SCRATCH float *of_a_tap = floats(PIXELS_AT_ONCE * c->in_pitch);
+    SCRATCH float *unpooled = floats(winners ? p.samples * p.pixels * pitch : 0);
     SCRATCH float *bias_gradient = zeros(pitch);
-    SCRATCH float *unpooled = floats(p.pixels * pitch);
-    SCRATCH float *turned = dx ? transposed_filters(c, filters, true) : NULL;
-    if (!gradient || !bias_gradient || !unpooled || (dx && !turned))
+    if (!gradient || !transposed || !frames || !of_a_tap || !unpooled || !bias_gradient)
         return false;
-    Convolution back = {
-        .in_height = c->out_height,
-        .in_width = c->out_width,
-        .in_channels = c->out_channels,
-        .in_pitch = pitch,
-        .out_height = c->in_height,
-        .out_width = c->in_width,
-        .out_channels = c->in_channels,
-        .filter_height = c->filter_height,
-        .filter_width = c->filter_width,
-        .top = c->filter_height - 1 - c->top,
-        .left = c->filter_width - 1 - c->left,
-    };
-    for (Size sample = 0; sample < batch; sample++) {
-        const float *image_dy = dy + sample * dy_pixels * pitch;
-        if (winners) {
-            pool_backward(1, c->out_height, c->out_width, pitch, winners + sample * dy_pixels * pitch, image_dy,
-                          unpooled);
-            image_dy = unpooled;
+    for (Size first = 0; first < batch; first += p.samples) {
+        Size count = least(p.samples, batch - first), pixels = count * p.pixels;
+        const float *some_dy = winners ? unpooled : dy + first * p.pixels * pitch;
+        if (winners)
+            pool_backward(count, c->out_height, c->out_width, pitch, winners + first * pooled_floats(c),
+                          dy + first * pooled_floats(c), unpooled);
+        if (bias_sums)
+            add_column_sums(pixels, pitch, some_dy, bias_gradient);
+        if (filter_sums) {
+            frame_samples(c, x, first, count, &p);
+            multiply(&(Product){
+                .rows = p.terms,
+                .depth = pixels,
+                .columns = pitch,
+                .left = p.frame,
+                .row_places = p.term_places,
+                .depth_places = p.pixel_places,
+                .right = some_dy,
+                .right_step = pitch,
+                .start = first ? gradient : NULL,
+                .start_step = pitch,
+                .out = gradient,
+                .out_step = pitch,
+            });
         }
-        frame_sample(c, x, sample, &p);
-        multiply(&(Product){
-            .rows = p.terms,
-            .depth = p.pixels,
-            .columns = pitch,
-            .left = p.frame,
-            .row_places = p.term_places,
-            .depth_places = p.pixel_places,
-            .right = image_dy,
-            .right_step = pitch,
-            .start = gradient,
-            .start_step = pitch,
-            .out = gradient,
-            .out_step = pitch,
-        });
-        add_column_sums(p.pixels, pitch, image_dy, bias_gradient);
-        Size place = sample * c->in_height * c->in_width * c->in_pitch;
-        if (dx && !direct_forward(&back, 1, image_dy, turned, NULL, dx + place, NULL, false))
-            return false;
+        if (!dx)
+            continue;
+        for (Size pixel = 0, each = count_of(pixels, count_of(pixels, PIXELS_AT_ONCE)); pixel < pixels; pixel += each)
+            for (Size tap = 0, rows = least(each, pixels - pixel); tap < taps_of(c); tap++) {
+                multiply(&(Product){
+                    .rows = rows,
+                    .depth = c->out_channels,
+                    .columns = c->in_pitch,
+                    .left = some_dy + pixel * pitch,
+                    .row_step = pitch,
+                    .depth_step = 1,
+                    .right = transposed + tap * tap_floats,
+                    .right_step = c->in_pitch,
+                    .out = of_a_tap,
+                    .out_step = c->in_pitch,
+                });
+                float *shifted = frames + p.term_places[tap * c->in_channels];
+                for (Size row = 0; row < rows; row++)
+                    add_to(c->in_pitch, of_a_tap + row * c->in_pitch, shifted + p.pixel_places[pixel + row]);
+            }
+        add_frames(c, &p, frames, first, count, dx);
     }
-    add_column_sums(1, p.terms * pitch, gradient, filter_sums);
-    if (bias_sums)
-        add_column_sums(1, pitch, bias_gradient, bias_sums);
+    add_to(p.terms * pitch, gradient, filter_sums);
+    add_to(pitch, bias_gradient, bias_sums);
     return true;
 }

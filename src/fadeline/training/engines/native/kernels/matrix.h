@@ -30,3 +30,9 @@ void transpose(Size rows, Size columns, const float *from, Size from_step, float
 
 // Adds each column's sum to `sums`.
 void add_column_sums(Size rows, Size pitch, const float *matrix, float *sums);
+
+INLINE void copy_rows(Size rows, Size columns, const float *from, Size from_step, float *to, Size to_step) {
+    for (Size row = 0; row < rows; row++)
+        for (Size column = 0; column < columns; column += LANES)
+            AT(to + row * to_step + column) = AT(from + row * from_step + column);
+}

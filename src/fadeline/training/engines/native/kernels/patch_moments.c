@@ -34,7 +34,7 @@ static void write_columns(const Convolution *c, const Patches *p, const float *c
 // plus mean(d), and the covariance is mean(d d^T) - mean(d) mean(d)^T.
 EXPORTED bool patch_moments(const Convolution *c, Size batch, const float *x, double *mean, double *covariance) {
     SCRATCH_PATCHES p;
-    if (!prepare_patches(c, &p))
+    if (!prepare_patches(c, 1, &p))
         return false;
     Size terms = p.terms, length = count_of(p.pixels, 2 * LANES) * 2 * LANES;
     SCRATCH float *columns = zeros(terms * length);
@@ -44,7 +44,7 @@ EXPORTED bool patch_moments(const Convolution *c, Size batch, const float *x, do
         return false;
     for (Size i = 0; i < length; i++)
         ones[i] = 1;
-    frame_sample(c, x, 0, &p);
+    frame_samples(c, x, 0, 1, &p);
     write_columns(c, &p, centre, length, columns);
     for (Size term = 0; term < terms; term++)
         centre[term] = dot(length, columns + term * length, ones) / p.pixels;
@@ -53,7 +53,7 @@ EXPORTED bool patch_moments(const Convolution *c, Size batch, const float *x, do
     memset(covariance, 0, terms * terms * sizeof(double));
     double share = 1.0 / (batch * p.pixels);
     for (Size sample = 0; sample < batch; sample++) {
-        frame_sample(c, x, sample, &p);
+        frame_samples(c, x, sample, 1, &p);
         write_columns(c, &p, centre, length, columns);
         for (Size a = 0; a < terms; a++) {
             mean[a] += share * dot(length, columns + a * length, ones);

@@ -10,3 +10,7 @@ EXPORTED void pool_forward(Size batch, Size height, Size width, Size pitch, bool
 
 EXPORTED void pool_backward(Size batch, Size height, Size width, Size pitch, const int32_t *winners, const float *dy,
                             float *dx);
+
+// The same two, for the first so many windows in two rows of an image.
+void pool_row(Size windows, Size width, Size pitch, bool rectify, const float *x, float *y, int32_t *winners);
+void unpool_row(Size windows, Size width, Size pitch, const int32_t *winners, const float *dy, float *dx);

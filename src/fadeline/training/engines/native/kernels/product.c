@@ -6,10 +6,13 @@
 
 #define TILE_ROWS 6
 #define TILE_VECTORS (REGISTERS / 8)
-#define DEPTH_AT_ONCE (8192 / (TILE_VECTORS * LANES) / 2) // a tile's part of the right matrix fills half of 32 KiB
+#define FIRST_CACHE_FLOATS 8192
+#define DEPTH_AT_ONCE (FIRST_CACHE_FLOATS / (TILE_VECTORS * LANES) / 2) // a tile's part of the right matrix fills half
 
 typedef struct {
     Size row, column, first_k, depth;
+    const float *right;
+    Size right_step;
     const float *start;
     Size start_step;
     const char *upcoming;
@@ -23,7 +26,8 @@ INLINE void compute_tile(const Product *p, const Tile *tile, int rows, int vecto
         left[r] = p->left + (has_tables ? p->row_places[tile->row + r] : (tile->row + r) * p->row_step);
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = ZERO;
     }
-    const float *right = p->right + tile->first_k * p->right_step + tile->column;
+    const float *right = tile->right;
+    Size right_step = tile->right_step;
     const char *upcoming = tile->upcoming;
     for (Size k = tile->first_k; k < tile->first_k + tile->depth; k++) {
         Size place = has_tables ? p->depth_places[k] : k * p->depth_step;
@@ -32,7 +36,7 @@ INLINE void compute_tile(const Product *p, const Tile *tile, int rows, int vecto
         UNROLLED for (int r = 0; r < rows; r++) {
             UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += left[r][place] * factors[v];
         }
-        right += p->right_step;
+        right += right_step;
         if (!has_tables) {
             __builtin_prefetch(upcoming, 0, 2);
             upcoming += tile->upcoming_step;
@@ -73,6 +77,8 @@ void multiply(const Product *p) {
     Size row_tiles = count_of(p->rows, TILE_ROWS), fewest_rows = p->rows / row_tiles, longer = p->rows % row_tiles;
     Size depth_each = count_of(p->depth, count_of(p->depth, DEPTH_AT_ONCE));
     Size terms = row_tiles * count_of(p->columns, TILE_VECTORS * LANES) * p->depth;
+    // Rows that lie far apart would compete for a few sets of the cache, so they are first copied together.
+    float packed[DEPTH_AT_ONCE * TILE_VECTORS * LANES] __attribute__((aligned(CACHE_LINE)));
     Tile tile = {
         .start = p->start,
         .start_step = p->start_step,
@@ -84,6 +90,13 @@ void multiply(const Product *p) {
         for (tile.column = 0; tile.column < p->columns; tile.column += TILE_VECTORS * LANES) {
             Size vectors = least(TILE_VECTORS, (p->columns - tile.column) / LANES);
             tile.row = 0;
+            tile.right = p->right + tile.first_k * p->right_step + tile.column;
+            tile.right_step = p->right_step;
+            if (row_tiles > 2 && tile.depth * p->right_step > FIRST_CACHE_FLOATS) {
+                copy_rows(tile.depth, vectors * LANES, tile.right, p->right_step, packed, vectors * LANES);
+                tile.right = packed;
+                tile.right_step = vectors * LANES;
+            }
             for (Size number = 0; number < row_tiles; number++) {
                 Size rows = fewest_rows + (number < longer);
                 TILE_FUNCTIONS[rows - 1][vectors - 1](p, &tile);

@@ -1,10 +1,10 @@
 // ReLU. As in PyTorch, a NaN passes through, and so does its gradient.
 #include "vector.h"
 
-// Turns x into y, in place.
-EXPORTED void relu_forward(Size count, float *x) {
+// y may be x.
+EXPORTED void relu_forward(Size count, const float *x, float *y) {
     for (Size i = 0; i < count; i += LANES)
-        AT(x + i) = choose(AT(x + i) <= ZERO, ZERO, AT(x + i));
+        AT(y + i) = rectified(AT(x + i));
 }
 
 // Turns dy into dx, in place.

@@ -46,7 +46,11 @@
 // An INLINE function is compiled anew at each call, so its constant arguments fix its loops and fold its branches.
 #define INLINE static inline __attribute__((always_inline))
 // Python calls the EXPORTED functions. Those that return a bool return false if memory ran out.
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
 #define EXPORTED __attribute__((visibility("default")))
+#endif
 // A SCRATCH pointer is freed when it goes out of scope.
 #define SCRATCH __attribute__((cleanup(release)))
 
@@ -59,6 +63,10 @@ typedef int32_t Mask __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 
 INLINE Vector choose(Mask condition, Vector if_true, Vector if_false) {
     return (Vector)((condition & (Mask)if_true) | (~condition & (Mask)if_false));
+}
+
+INLINE Vector rectified(Vector x) {
+    return choose(x <= ZERO, ZERO, x);
 }
 
 INLINE Size least(Size a, Size b) {
@@ -77,9 +85,20 @@ INLINE bool is_within(Size position, Size length) {
     return (size_t)position < (size_t)length;
 }
 
+// Adds `count` floats, a multiple of LANES, to `sums`, unless that is null.
+INLINE void add_to(Size count, const float *values, float *sums) {
+    for (Size i = 0; sums && i < count; i += LANES)
+        AT(sums + i) += AT(values + i);
+}
+
+// It begins at a cache line. No function for that is on every system, so the byte before says where malloc's began.
 INLINE void *allocate(Size count, Size bytes_each) {
-    void *memory;
-    return posix_memalign(&memory, CACHE_LINE, count * bytes_each) ? NULL : memory;
+    unsigned char *memory = malloc(count * bytes_each + CACHE_LINE);
+    if (!memory)
+        return NULL;
+    unsigned char gap = CACHE_LINE - (uintptr_t)memory % CACHE_LINE;
+    memory[gap - 1] = gap;
+    return memory + gap;
 }
 
 INLINE float *floats(Size count) {
@@ -92,5 +111,8 @@ INLINE float *zeros(Size count) {
 }
 
 INLINE void release(void *address_of_pointer) {
-    free(*(void **)address_of_pointer);
+    unsigned char *memory;
+    memcpy(&memory, address_of_pointer, sizeof memory);
+    if (memory)
+        free(memory - memory[-1]);
 }

@@ -1,4 +1,4 @@
-// Convolution by Winograd's method, for square filters of 3 or 5 taps a side.
+// Convolution by Winograd's method, for square filters of 3 or 5 taps a side, with no stride or dilation.
 //
 // The output is cut into tiles of 4 by 4. With V = B^T x B for each tile and U = G w G^T for each filter, the sum over
 // input channels is one matrix product M = V U for each pair of points, and the tile is A^T M A. That takes 36
@@ -7,9 +7,13 @@
 // All of it is linear, so the backward pass is its transpose and saves as much: dM = A dy A^T, dU = V^T dM,
 // dV = dM U^T, dw = G^T dU G, and the tiles B dV B^T, which overlap, add up to dx.
 #include "convolution.h"
+#include "pool.h"
 #include "winograd_transforms.h"
 
-#define TILES_AT_ONCE 24 // few enough that their V and M stay in the second cache
+// Few enough that their V and M stay in the second cache, and a multiple of the rows that a product takes at once.
+INLINE Size tiles_at_once(const Convolution *c) {
+    return c->in_pitch + c->out_channels <= 64 ? 48 : 24;
+}
 
 // One [rows][pitch] matrix for each pair of points.
 typedef struct {
@@ -18,7 +22,7 @@ typedef struct {
 } Planes;
 
 static void release_planes(Planes *planes) {
-    free(planes->data);
+    release(&planes->data);
 }
 
 #define SCRATCH_PLANES __attribute__((cleanup(release_planes))) Planes
@@ -52,7 +56,7 @@ INLINE Window window_of(const Convolution *c, Side s, Size tile) {
     Size across = count_of(c->out_width, OUT_SIDE), down = count_of(c->out_height, OUT_SIDE), row = tile / across;
     float *image = (float *)s.images + row / down * s.height * s.width * s.pitch;
     return (Window){
-        image, s.height, s.width, s.pitch, row % down * OUT_SIDE - s.top, tile % across * OUT_SIDE - s.left};
+        image, s.height, s.width, s.pitch, row % down * OUT_SIDE - s.top, tile % across * OUT_SIDE - s.left, s.width};
 }
 
 INLINE void tiles_to_planes(const Transform *t, const Convolution *c, Side s, Size first, Size count, Planes planes) {
@@ -65,7 +69,7 @@ INLINE void tiles_to_planes(const Transform *t, const Convolution *c, Side s, Si
 
 // The filters are one image, of a tap for each pixel, whose channels are all the pairs of channels.
 INLINE Window filter_window(const Method *m, const float *filters, Size pairs) {
-    return (Window){(float *)filters, m->filter.length, m->filter.length, pairs, 0, 0};
+    return (Window){(float *)filters, m->filter.length, m->filter.length, pairs, 0, 0, m->filter.length};
 }
 
 INLINE void filters_to_planes(const Method *m, const float *filters, Size pairs, Planes planes) {
@@ -73,17 +77,45 @@ INLINE void filters_to_planes(const Method *m, const float *filters, Size pairs,
         window_to_planes(&m->filter, filter_window(m, filters + pair, pairs), planes.data + pair, planes.step);
 }
 
+// A tile holds whole windows of pooling, so it is pooled on its own, and the output before that is never stored.
+// This is its part of the pooled images: where that begins, and how many windows it has.
+typedef struct {
+    Size place, row_step, down, across;
+} Pooled;
+
+INLINE Pooled pooled_part(const Convolution *c, Size tile) {
+    Size across = count_of(c->out_width, OUT_SIDE), down = count_of(c->out_height, OUT_SIDE), row = tile / across;
+    Size height = c->out_height / 2, width = c->out_width / 2, pitch = pitch_of(c->out_channels), side = OUT_SIDE / 2;
+    Size top = row % down * side, left = tile % across * side;
+    return (Pooled){((row / down * height + top) * width + left) * pitch, width * pitch, least(side, height - top),
+                    least(side, width - left)};
+}
+
+static void pool_tile(Pooled part, Size pitch, const float *square, bool rectify, float *y, int32_t *winners) {
+    for (Size i = 0, place = part.place; i < part.down; i++, place += part.row_step)
+        pool_row(part.across, OUT_SIDE, pitch, rectify, square + 2 * i * OUT_SIDE * pitch, y + place, winners + place);
+}
+
+INLINE Window unpooled_tile(Pooled part, Size pitch, const int32_t *winners, const float *dy, float *square) {
+    for (Size i = 0, place = part.place; i < part.down; i++, place += part.row_step)
+        unpool_row(part.across, OUT_SIDE, pitch, winners + place, dy + place, square + 2 * i * OUT_SIDE * pitch);
+    return part.down && part.across ? (Window){square, 2 * part.down, 2 * part.across, pitch, 0, 0, OUT_SIDE}
+                                    : (Window){square};
+}
+
 INLINE bool forward(const Method *m, const Convolution *c, Size batch, const float *x, const float *filters,
-                    const float *bias, float *y) {
+                    const float *bias, float *y, int32_t *winners, bool rectify) {
+    Size at_once = tiles_at_once(c);
     Size tiles = tiles_of(c, batch), out_pitch = pitch_of(c->out_channels), planes = m->input.points * m->input.points;
     SCRATCH_PLANES u = new_planes(m, c->in_channels, out_pitch);
-    SCRATCH_PLANES v = new_planes(m, TILES_AT_ONCE, c->in_pitch);
-    SCRATCH_PLANES products = new_planes(m, TILES_AT_ONCE, out_pitch);
-    if (!u.data || !v.data || !products.data)
+    SCRATCH_PLANES v = new_planes(m, at_once, c->in_pitch);
+    SCRATCH_PLANES products = new_planes(m, at_once, out_pitch);
+    SCRATCH float *square = floats(OUT_SIDE * OUT_SIDE * out_pitch);
+    if (!u.data || !v.data || !products.data || !square)
         return false;
     filters_to_planes(m, filters, c->in_channels * out_pitch, u);
-    for (Size first = 0; first < tiles; first += TILES_AT_ONCE) {
-        Size count = least(TILES_AT_ONCE, tiles - first);
+    for (Size first = 0; first < tiles; first += at_once) {
+        Size count = least(at_once, tiles - first);
         tiles_to_planes(&m->input, c, input_side(c, x), first, count, v);
         for (Size plane = 0; plane < planes; plane++)
             multiply(&(Product){
@@ -101,55 +133,65 @@ INLINE bool forward(const Method *m, const Convolution *c, Size batch, const flo
                 .upcoming_floats = u.step,
             });
         for (Size tile = 0; tile < count; tile++) {
-            Window w = window_of(c, output_side(c, y), first + tile);
+            Window w = winners ? (Window){square, OUT_SIDE, OUT_SIDE, out_pitch, 0, 0, OUT_SIDE}
+                               : window_of(c, output_side(c, y), first + tile);
             for (Size channel = 0; channel < out_pitch; channel += LANES, w.image += LANES) {
                 Vector start = bias ? AT(bias + channel) : ZERO;
                 planes_to_window(&m->output, products.data + tile * out_pitch + channel, products.step, w, &start);
             }
+            if (winners)
+                pool_tile(pooled_part(c, first + tile), out_pitch, square, rectify, y, winners);
         }
     }
     return true;
 }
 
 INLINE bool backward(const Method *m, const Convolution *c, Size batch, const float *x, const float *filters,
-                     const float *dy, float *dx, float *filter_sums, float *bias_sums) {
+                     const float *dy, float *dx, float *filter_sums, float *bias_sums, const int32_t *winners) {
+    Size at_once = tiles_at_once(c);
     Size tiles = tiles_of(c, batch), out_pitch = pitch_of(c->out_channels), planes = m->input.points * m->input.points;
-    SCRATCH float *transposed = transposed_filters(c, filters, false);
+    SCRATCH float *transposed = dx ? transposed_filters(c, filters) : floats(0);
     SCRATCH float *bias_gradient = zeros(out_pitch);
     SCRATCH_PLANES u_transposed = new_planes(m, c->out_channels, c->in_pitch);
     SCRATCH_PLANES du = new_planes(m, c->in_channels, out_pitch);
-    SCRATCH_PLANES v = new_planes(m, TILES_AT_ONCE, c->in_pitch);
-    SCRATCH_PLANES dm = new_planes(m, TILES_AT_ONCE, out_pitch);
-    if (!transposed || !bias_gradient || !u_transposed.data || !du.data || !v.data || !dm.data)
+    SCRATCH_PLANES v = new_planes(m, at_once, c->in_pitch);
+    SCRATCH_PLANES dm = new_planes(m, at_once, out_pitch);
+    SCRATCH float *square = floats(OUT_SIDE * OUT_SIDE * out_pitch);
+    if (!square || !transposed || !bias_gradient || !u_transposed.data || !du.data || !v.data || !dm.data)
         return false;
-    if (dx) {
+    if (dx)
         filters_to_planes(m, transposed, c->out_channels * c->in_pitch, u_transposed);
-        memset(dx, 0, batch * c->in_height * c->in_width * c->in_pitch * sizeof(float));
-    }
-    for (Size first = 0; first < tiles; first += TILES_AT_ONCE) {
-        Size count = least(TILES_AT_ONCE, tiles - first);
-        tiles_to_planes(&m->input, c, input_side(c, x), first, count, v);
-        tiles_to_planes(&m->output, c, output_side(c, dy), first, count, dm);
+    for (Size first = 0; first < tiles; first += at_once) {
+        Size count = least(at_once, tiles - first);
+        if (filter_sums)
+            tiles_to_planes(&m->input, c, input_side(c, x), first, count, v);
+        for (Size tile = 0; tile < count; tile++) {
+            Window w = winners ? unpooled_tile(pooled_part(c, first + tile), out_pitch, winners, dy, square)
+                               : window_of(c, output_side(c, dy), first + tile);
+            for (Size channel = 0; channel < out_pitch; channel += LANES, w.image += LANES)
+                window_to_planes(&m->output, w, dm.data + tile * out_pitch + channel, dm.step);
+        }
         // At the points (1, 1), dM is the sum of the tile.
         add_column_sums(count, out_pitch, dm.data + (m->output.points + 1) * dm.step, bias_gradient);
         for (Size plane = 0; plane < planes; plane++) {
             const float *next_du = du.data + (plane + 1) % planes * du.step;
-            multiply(&(Product){
-                .rows = c->in_channels,
-                .depth = count,
-                .columns = out_pitch,
-                .left = v.data + plane * v.step,
-                .row_step = 1,
-                .depth_step = c->in_pitch,
-                .right = dm.data + plane * dm.step,
-                .right_step = out_pitch,
-                .start = first ? du.data + plane * du.step : NULL,
-                .start_step = out_pitch,
-                .out = du.data + plane * du.step,
-                .out_step = out_pitch,
-                .upcoming = dx ? u_transposed.data + plane * u_transposed.step : next_du,
-                .upcoming_floats = du.step,
-            });
+            if (filter_sums)
+                multiply(&(Product){
+                    .rows = c->in_channels,
+                    .depth = count,
+                    .columns = out_pitch,
+                    .left = v.data + plane * v.step,
+                    .row_step = 1,
+                    .depth_step = c->in_pitch,
+                    .right = dm.data + plane * dm.step,
+                    .right_step = out_pitch,
+                    .start = first ? du.data + plane * du.step : NULL,
+                    .start_step = out_pitch,
+                    .out = du.data + plane * du.step,
+                    .out_step = out_pitch,
+                    .upcoming = dx ? u_transposed.data + plane * u_transposed.step : next_du,
+                    .upcoming_floats = du.step,
+                });
             if (dx) // dV takes the place of V
                 multiply(&(Product){
                     .rows = count,
@@ -173,21 +215,20 @@ INLINE bool backward(const Method *m, const Convolution *c, Size batch, const fl
         }
     }
     Size pairs = c->in_channels * out_pitch;
-    for (Size pair = 0; pair < pairs; pair += LANES)
+    for (Size pair = 0; filter_sums && pair < pairs; pair += LANES)
         planes_to_window(&m->filter, du.data + pair, du.step, filter_window(m, filter_sums + pair, pairs), NULL);
-    if (bias_sums)
-        add_column_sums(1, out_pitch, bias_gradient, bias_sums);
+    add_to(out_pitch, bias_gradient, bias_sums);
     return true;
 }
 
 EXPORTED bool winograd_forward(const Convolution *c, Size batch, const float *x, const float *filters,
-                               const float *bias, float *y) {
-    return c->filter_width == 3 ? forward(&THREE_TAPS, c, batch, x, filters, bias, y)
-                                : forward(&FIVE_TAPS, c, batch, x, filters, bias, y);
+                               const float *bias, float *y, int32_t *winners, bool rectify) {
+    return c->filter_width == 3 ? forward(&THREE_TAPS, c, batch, x, filters, bias, y, winners, rectify)
+                                : forward(&FIVE_TAPS, c, batch, x, filters, bias, y, winners, rectify);
 }
 
 EXPORTED bool winograd_backward(const Convolution *c, Size batch, const float *x, const float *filters, const float *dy,
-                                float *dx, float *filter_sums, float *bias_sums) {
-    return c->filter_width == 3 ? backward(&THREE_TAPS, c, batch, x, filters, dy, dx, filter_sums, bias_sums)
-                                : backward(&FIVE_TAPS, c, batch, x, filters, dy, dx, filter_sums, bias_sums);
+                                float *dx, float *filter_sums, float *bias_sums, const int32_t *winners) {
+    return c->filter_width == 3 ? backward(&THREE_TAPS, c, batch, x, filters, dy, dx, filter_sums, bias_sums, winners)
+                                : backward(&FIVE_TAPS, c, batch, x, filters, dy, dx, filter_sums, bias_sums, winners);
 }

@@ -92,24 +92,32 @@ INLINE void from_points(const Transform *t, const Vector *at_points, Vector *val
 typedef struct {
     float *image;
     Size height, width, pitch, top, left;
+    Size row_pixels; // from one row of the image to the next
 } Window;
 
 INLINE float *pixel_of(Window w, int i, int j) {
-    return w.image + ((w.top + i) * w.width + w.left + j) * w.pitch;
+    return w.image + ((w.top + i) * w.row_pixels + w.left + j) * w.pitch;
+}
+
+INLINE bool is_whole(const Transform *t, Window w) {
+    return w.top >= 0 && w.left >= 0 && w.top + t->length <= w.height && w.left + t->length <= w.width;
 }
 
 // Transforms the window along its rows and then along its columns. Pair (a, b) of points goes to plane a * points + b.
 INLINE void window_to_planes(const Transform *t, Window w, float *planes, Size plane_step) {
     Vector half_done[MOST_POINTS][MOST_POINTS], values[MOST_POINTS], at_points[MOST_POINTS];
-    for (int i = 0; i < t->length; i++) {
-        if (is_within(w.top + i, w.height)) {
-            UNROLLED for (int j = 0; j < t->length; j++) values[j] =
-                is_within(w.left + j, w.width) ? AT(pixel_of(w, i, j)) : ZERO;
+    if (is_whole(t, w))
+        for (int i = 0; i < t->length; i++) {
+            UNROLLED for (int j = 0; j < t->length; j++) values[j] = AT(pixel_of(w, i, j));
             to_points(t, values, half_done[i]);
-        } else {
-            UNROLLED for (int b = 0; b < t->points; b++) half_done[i][b] = ZERO;
         }
-    }
+    else
+        for (int i = 0; i < t->length; i++) {
+            bool has_row = is_within(w.top + i, w.height);
+            UNROLLED for (int j = 0; j < t->length; j++) values[j] =
+                has_row && is_within(w.left + j, w.width) ? AT(pixel_of(w, i, j)) : ZERO;
+            to_points(t, values, half_done[i]);
+        }
     for (int b = 0; b < t->points; b++) {
         UNROLLED for (int i = 0; i < t->length; i++) values[i] = half_done[i][b];
         to_points(t, values, at_points);
@@ -125,12 +133,19 @@ INLINE void planes_to_window(const Transform *t, const float *planes, Size plane
         from_points(t, at_points, values);
         UNROLLED for (int i = 0; i < t->length; i++) half_done[i][b] = values[i];
     }
-    for (int i = 0; i < t->length; i++)
-        if (is_within(w.top + i, w.height)) {
+    if (is_whole(t, w))
+        for (int i = 0; i < t->length; i++) {
             from_points(t, half_done[i], values);
-            UNROLLED for (int j = 0; j < t->length; j++) {
-                if (is_within(w.left + j, w.width))
-                    AT(pixel_of(w, i, j)) = values[j] + (start ? *start : AT(pixel_of(w, i, j)));
-            }
+            UNROLLED for (int j = 0; j < t->length; j++) AT(pixel_of(w, i, j)) =
+                values[j] + (start ? *start : AT(pixel_of(w, i, j)));
         }
+    else
+        for (int i = 0; i < t->length; i++)
+            if (is_within(w.top + i, w.height)) {
+                from_points(t, half_done[i], values);
+                UNROLLED for (int j = 0; j < t->length; j++) {
+                    if (is_within(w.left + j, w.width))
+                        AT(pixel_of(w, i, j)) = values[j] + (start ? *start : AT(pixel_of(w, i, j)));
+                }
+            }
 }
