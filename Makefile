@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 KERNELS := $(wildcard src/fadeline/training/engines/native/kernels/*)
 
-.PHONY: install demo test test-slow test-system docs lint
+.PHONY: install demo test test-slow test-system test-windows test-lowest test-gpu wheels docs lint
 
 install: .venv/installed
 
@@ -18,6 +18,23 @@ test-slow: .venv/installed-dev
 
 test-system: .venv/installed-dev
 	$(BIN)/pytest -m system
+
+test-windows: .venv/installed-wheels
+	$(BIN)/python tests/elsewhere/windows.py
+
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) tests/elsewhere/lowest.py > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint constraints.txt torch
+	.venv-lowest/bin/pip install --quiet --requirement .venv-lowest/lowest.txt . \
+		pytest pytest-xdist hypothesis cvxpy py3gpp openpyxl gymnasium
+	.venv-lowest/bin/pytest --numprocesses 2 --ignore tests/flower --ignore tests/study/test_cluster.py
+
+test-gpu: .venv/installed-dev
+	FADELINE_TEST_DEVICE=cuda $(BIN)/pytest -m "" tests/training/test_device.py
+
+wheels: .venv/installed-wheels
+	$(BIN)/python hatch_build.py
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
@@ -37,4 +54,8 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+.venv/installed-wheels: .venv/installed
+	$(INSTALL) --editable ".[wheels]"
 	touch $@

@@ -19,12 +19,12 @@ from packaging.tags import platform_tags
 
 PACKAGE = "fadeline/training/engines/native"
 TARGETS = {
-    "manylinux_2_17_x86_64": "x86_64-linux-gnu.2.17",
-    "manylinux_2_17_aarch64": "aarch64-linux-gnu.2.17",
-    "win_amd64": "x86_64-windows-gnu",
-    "macosx_11_0_arm64": "aarch64-macos.11.0",
+    "manylinux_2_17_x86_64": ("linux", "x86_64-linux-gnu.2.17"),
+    "manylinux_2_17_aarch64": ("linux", "aarch64-linux-gnu.2.17"),
+    "win_amd64": ("win32", "x86_64-windows-gnu"),
+    "macosx_11_0_arm64": ("darwin", "aarch64-macos.11.0"),
 }
-"""Zig's name for the system of each wheel's tag."""
+"""For each wheel's tag, Python's name for its system, and Zig's."""
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-s", "-mcpu=baseline"]
 
 
@@ -37,11 +37,12 @@ class KernelBuild(BuildHookInterface):
     def initialize(self, version, build_data):
         sources, self._scratch = Path(self.root, "src", PACKAGE), Path(tempfile.mkdtemp())
         compiling, compiler = runpy.run_path(str(sources / "compiling.py")), self._compiler()
-        sets = compiling["instruction_sets"](self.tag and TARGETS[self.tag].partition("-")[0])
+        system, target = TARGETS[self.tag] if self.tag else (sys.platform, "")
+        sets = compiling["instruction_sets"](target.partition("-")[0])
         try:
             with ThreadPoolExecutor() as threads:
                 libraries = list(
-                    threads.map(lambda each: compiling["compile_kernels"](each, self._scratch, compiler), sets)
+                    threads.map(lambda each: compiling["compile_kernels"](each, self._scratch, compiler, system), sets)
                 )
         except (OSError, subprocess.CalledProcessError) as error:
             if self.tag:
@@ -64,7 +65,7 @@ class KernelBuild(BuildHookInterface):
 
     def _compiler(self):
         if self.tag:
-            return [*ZIG, "-target", TARGETS[self.tag]]
+            return [*ZIG, "-target", TARGETS[self.tag][1]]
         return shlex.split(os.environ.get("CC", "")) or (["cc"] if shutil.which("cc") else ZIG)
 
 

@@ -1,9 +1,15 @@
 """What a round costs besides arithmetic: a small cohort, memory, and the radio alone.
 
 python benchmarks/overheads.py
+python benchmarks/overheads.py environment [SRC]
+
+The second times the Gymnasium environment, in turns with that in the src folder of another checkout, if one is named.
 """
 
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 
@@ -52,7 +58,33 @@ def radio_rounds_per_s(clients, rounds=5000):
         return rounds / (time.perf_counter() - began)
 
 
-if __name__ == "__main__":
+STEPPING = """
+import time, numpy, fadeline.gym
+env, total, action = fadeline.gym.AllocationEnv("paper-fashion"), 0, numpy.linspace(0.1, 1, 10)
+began = time.perf_counter()
+for seed in range(10):
+    env.reset(seed=seed)
+    total += sum(env.step(action)[1] for _ in range(500))
+print(5000 / (time.perf_counter() - began), total)
+"""
+
+
+def environment(others):
+    def timed(source):
+        variables = os.environ | ({"PYTHONPATH": source} if source else {})
+        return list(map(float, subprocess.check_output([sys.executable, "-c", STEPPING], env=variables).split()))
+
+    sources = ["", *others]
+    results = np.median([[timed(source) for source in sources] for _ in range(3)], axis=0)
+    for source, (rate, total) in zip(sources, results, strict=True):
+        print(
+            f"{source or 'This one'}: {rate:.0f} steps a second, ratio {results[0, 0] / rate:.2f}, reward {total:.0f}"
+        )
+
+
+if __name__ == "__main__" and sys.argv[1:2] == ["environment"]:
+    environment(sys.argv[2:])
+elif __name__ == "__main__":
     unscored = {"learning.evaluate_every": 10**6}
     full, few = (np.median(np.diff(each_round(admitting(count), 5, cpu_s, **unscored))) for count in (10, 3))
     print(f"CPU seconds a round: {full:.2f} with 10 active, {few:.2f} with 3, which is {few / full:.0%}")

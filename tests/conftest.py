@@ -7,7 +7,8 @@ from hypothesis import settings
 
 from fadeline.data import datasets
 
-os.environ["CUDA_VISIBLE_DEVICES"] = ""  # "auto" would pick a GPU, which rounds otherwise and draws other masks
+if "FADELINE_TEST_DEVICE" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # "auto" would pick a GPU, which rounds otherwise and draws other masks
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests already run side by side
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

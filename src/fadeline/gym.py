@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fadeline.arrays import Floats
 from fadeline.errors import InputError
 from fadeline.scenario.loading import Source
-from fadeline.schemes import Allocation, InstantaneousView, Outcome
+from fadeline.schemes import AirCompView, Allocation, BlockView, InstantaneousView, Outcome
 from fadeline.simulation.simulation import Simulation
 
 try:
@@ -37,7 +37,8 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
 
     An observation has a row for each of the `network.per_round` places, with the `FEATURES` scaled to lie in [0, 1].
     An action has a number in [0, 1] for each place, and the bandwidth is shared in proportion to those. With
-    `power_control`, as many numbers follow, which are the shares of full power. `reward` is given the round's outcome.
+    `power_control`, as many numbers follow, which are the shares of full power. Under OFDMA an action scores each place
+    on each block, and over the air it has only the shares of full power. `reward` is given the round's outcome.
     The last round is a time limit, so an episode is truncated, and never terminated.
     """
 
@@ -57,15 +58,16 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
             raise InputError(f"reward is {reward!r}. Give a function that takes an Outcome and returns a number.")
         self.simulation, self._reward = Simulation(scenario, overrides, train), reward
         self._first_seed = self.simulation.scenario.seed if "seed" in (overrides or {}) else None
-        if (access := self.simulation.scenario.radio.access) != "fdma":
-            self.simulation.close()
-            raise InputError(
-                f"An action shares out bandwidth, so radio.access must be fdma. For {access}, step a Simulation."
-            )
         places, energy = self.simulation.scenario.network.per_round, self.simulation.scenario.energy
-        self._coding = _Coding(places, power_control, min(energy.per_round_j or np.inf, energy.total_j or np.inf))
-        self.observation_space = gymnasium.spaces.Box(0.0, 1.0, (places, len(FEATURES)), np.float32)
-        self.action_space = gymnasium.spaces.Box(0.0, 1.0, (places * (1 + power_control),), np.float32)
+        budget_j = min(energy.per_round_j or np.inf, energy.total_j or np.inf)
+        try:
+            view = self.simulation._view()
+            self._coding = _CODINGS.get(type(view), _Shares)(view, places, power_control, budget_j)
+        except BaseException:
+            self.simulation.close()
+            raise
+        self.observation_space = gymnasium.spaces.Box(0.0, 1.0, (places, self._coding.features), np.float32)
+        self.action_space = gymnasium.spaces.Box(0.0, 1.0, (self._coding.size,), np.float32)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -85,12 +87,12 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
         """The info has the outcome's arrays, padded to the places, and its accuracy if the round was evaluated."""
         if self.simulation.done:
             raise InputError("Cannot step: the episode has ended. Call reset() to begin another.")
-        outcome = self.simulation.step(self._coding.allocation(action, self._view()))
+        outcome = self.simulation.step(self._coding.allocation(action, self.simulation._view()))
         info: dict[str, Any] = {"round": outcome.round, "elapsed_s": outcome.elapsed_s}
         for name, empty in (("clients", -1), ("active", False), ("energy_j", 0.0)):
-            values = getattr(outcome, name)
-            info[name] = np.pad(values, (0, self._coding.places - len(values)), constant_values=empty)
-        info |= {} if np.isnan(outcome.accuracy) else {"accuracy": outcome.accuracy}
+            missing = self._coding.places - len(values := getattr(outcome, name))
+            info[name] = np.append(values, [empty] * missing) if missing else values
+        info |= {} if math.isnan(outcome.accuracy) else {"accuracy": outcome.accuracy}
         if not math.isfinite(reward := float(self._reward(outcome))):
             raise InputError(
                 f"The reward of round {outcome.round} is {reward}. An outcome's accuracy is NaN without train=True "
@@ -113,39 +115,92 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
         scheme.__name__ = name
         return scheme
 
-    def _view(self) -> InstantaneousView:
-        view = self.simulation._stepped.observe()  # after the last round too, so that a learner can bootstrap
-        assert isinstance(view, InstantaneousView)
-        return view
-
     def _observe(self) -> Observation:
-        return self._coding.observation(self._view())
+        """After the last round too, so that a learner can bootstrap."""
+        return self._coding.observation(self.simulation._view())
 
 
-@dataclass(frozen=True)
-class _Coding:
-    """Between a view and an observation, and between an action and an allocation."""
+class _Shares:
+    """Between a view and an observation, and between an action and an allocation of bandwidth."""
 
-    places: int
-    power_control: bool
-    budget_j: float
+    def __init__(self, first: Any, places: int, power_control: bool, budget_j: float) -> None:
+        self.places, self._power_control, self._budget_j, self._kind = places, power_control, budget_j, type(first)
+        self.features, self.size = len(FEATURES), places * (1 + power_control)
 
-    def observation(self, view: InstantaneousView) -> Observation:
+    def observation(self, view: Any) -> Observation:
         """A place that nobody fills is all zeros."""
-        if len(view) > self.places:
-            raise InputError(f"The policy has {self.places} places, but {len(view)} clients are selected.")
-        rows, snr_db = np.zeros((self.places, len(FEATURES)), np.float32), 10 * np.log10(view.snr + 1e-30)
-        energy = view.energy_left_j / self.budget_j if self.budget_j < np.inf else view.energy_left_j > 0
-        shares = view.required_bandwidth_hz / view.bandwidth_hz, (snr_db + 40) / 100, view.compute_s / view.deadline_s
-        rows[: len(view)] = np.clip(np.column_stack([np.ones(len(view)), *shares, energy]), 0, 1)
+        if (count := len(view)) > self.places:
+            raise InputError(f"The policy has {self.places} places, but {count} clients are selected.")
+        if type(view) is not self._kind:
+            raise InputError("The policy is for another radio.access than this run's.")
+        energy = view.energy_left_j / self._budget_j if self._budget_j < math.inf else view.energy_left_j > 0
+        columns, rows = np.empty((self.features, count)), np.zeros((self.places, self.features), np.float32)
+        columns[0], columns[2], columns[3], columns[4] = 1, _scaled(view.snr), view.compute_s / view.deadline_s, energy
+        self._describe(view, columns)
+        rows[:count] = np.minimum(np.maximum(columns, 0.0), 1.0).T
         return rows
 
-    def allocation(self, action: ArrayLike, view: InstantaneousView) -> Allocation:
-        values, size = np.asarray(action, dtype=float), self.places * (1 + self.power_control)
-        if values.shape != (size,) or np.isnan(values).any():
+    def allocation(self, action: ArrayLike, view: Any) -> Allocation:
+        values = np.minimum(np.maximum(np.asarray(action, dtype=float), 0.0), 1.0)
+        if values.shape != (self.size,) or math.isnan(values.sum()):
             raise InputError(
-                f"An action must be {size} numbers from 0 to 1, none of them NaN, but this has shape {values.shape}."
+                f"An action must be {self.size} numbers from 0 to 1, with no NaN, but it has shape {values.shape}."
             )
-        shares, *power = np.clip(values, 0, 1).reshape(-1, self.places)[:, : len(view)]
-        bandwidth_hz = shares / (shares.sum() or 1.0) * view.bandwidth_hz
-        return Allocation(bandwidth_hz, power_w=power[0] * view.max_power_w if power else None)
+        if not self._power_control:
+            return self._granted(values, None, view)
+        return self._granted(values[: -self.places], values[-self.places :][: len(view)] * view.max_power_w, view)
+
+    def _describe(self, view: Any, columns: Floats) -> None:
+        """Fill in the features that depend on the access mode."""
+        columns[1] = view.required_bandwidth() / view.bandwidth_hz
+
+    def _granted(self, values: Floats, power_w: Floats | None, view: Any) -> Allocation:
+        shares = values[: len(view)]
+        return Allocation(shares / (shares.sum() or 1.0) * view.bandwidth_hz, power_w=power_w)
+
+
+class _Blocks(_Shares):
+    """The blocks go to the places so that the sum of their scores is the highest. A score of zero wins no block."""
+
+    def __init__(self, first: BlockView, places: int, power_control: bool, budget_j: float) -> None:
+        super().__init__(first, places, power_control, budget_j)
+        self.features, self.size = len(FEATURES) + first.blocks, places * (first.blocks + power_control)
+
+    def _describe(self, view: BlockView, columns: Floats) -> None:
+        if len(columns) != len(FEATURES) + view.blocks:
+            raise InputError(f"The policy has {len(columns) - len(FEATURES)} blocks, but the run has {view.blocks}.")
+        columns[1], columns[len(FEATURES) :] = view.required_bandwidth() / view.block_hz, _scaled(view.sinr.T)
+
+    def _granted(self, values: Floats, power_w: Floats | None, view: BlockView) -> Allocation:
+        from scipy.optimize import linear_sum_assignment
+
+        scores, block = values.reshape(self.places, -1)[: len(view)], np.full(len(view), -1)
+        holders, blocks = linear_sum_assignment(scores, maximize=True)
+        block[holders] = np.where(scores[holders, blocks] > 0, blocks, -1)
+        return Allocation(block=block, power_w=power_w)
+
+
+class _Powers(_Shares):
+    """Over the air, each client spends its share of its power on inverting the sub-channels above the threshold."""
+
+    def __init__(self, first: AirCompView, places: int, power_control: bool, budget_j: float) -> None:
+        if power_control:
+            raise InputError("Over the air an action is already the clients' powers. Leave power_control out.")
+        super().__init__(first, places, power_control, budget_j)
+
+    def _describe(self, view: AirCompView, columns: Floats) -> None:
+        columns[1] = view.air_s / np.maximum(view.slack_s, 1e-100)
+
+    def _granted(self, values: Floats, power_w: Floats | None, view: AirCompView) -> Allocation:
+        fades = view.subchannel_snr / view.mean_snr[:, None]
+        inverse = np.divide(1, fades, out=np.zeros_like(fades), where=fades > view.threshold)
+        spread = inverse / np.maximum(inverse.sum(axis=1, keepdims=True), 1e-100)
+        return Allocation(power_w=spread * (values[: len(view)] * view.power_limit_w)[:, None])
+
+
+_CODINGS: dict[type, type[_Shares]] = {BlockView: _Blocks, AirCompView: _Powers}
+
+
+def _scaled(snr: Floats) -> Floats:
+    """From -40 dB to 60 dB."""
+    return np.asarray(0.1 * np.log10(snr + 1e-30) + 0.4)

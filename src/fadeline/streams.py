@@ -54,7 +54,7 @@ class Purpose(IntEnum):
     CONTEXT = 30
 
 
-def key(seed: int, purpose: Purpose, round_: int = 0, client: int = 0) -> int:
+def key(seed: int, purpose: int, round_: int = 0, client: int = 0) -> int:
     """A 64-bit seed for another generator. The hashed record has one fixed length."""
     record = struct.pack("<4Q", seed, purpose, round_, client)
     return int.from_bytes(hashlib.blake2b(record, digest_size=8).digest(), "little")
@@ -65,15 +65,23 @@ def generator(seed: int, purpose: Purpose, round_: int = 0, client: int = 0) -> 
     return np.random.default_rng(key(seed, purpose, round_, client))
 
 
-def uniform(seed: int, purpose: Purpose, round_: int, clients: Ints) -> Floats:
+def uniform(seed: int, purpose: Purpose, round_: int | Ints, clients: Ints) -> Floats:
     """One number strictly between 0 and 1 for each client, at a cost that ignores the fleet's size.
 
     The client's number is the counter of a SplitMix64 sequence, which is scrambled again under a second
-    key, so that the sequences of two rounds are not shifted copies of each other.
+    key, so that the sequences of two rounds are not shifted copies of each other. `round_` may be an array
+    of rounds that lie close together, which broadcasts with the clients.
     """
-    bits = _scramble(clients.astype(np.uint64) * _GOLDEN + np.array(key(seed, purpose, round_, 0), np.uint64))
-    bits = _scramble(bits ^ np.array(key(seed, purpose, round_, 1), np.uint64))
+    first, second = (_keys(seed, purpose, round_, half) for half in (0, 1))
+    bits = _scramble(_scramble(clients.astype(np.uint64) * _GOLDEN + first) ^ second)
     return ((bits >> _SPARE_BITS).astype(np.float64) + 0.5) * 2.0**-52
+
+
+def _keys(seed: int, purpose: int, round_: int | Ints, half: int) -> NDArray[np.uint64]:
+    if not isinstance(round_, np.ndarray):
+        return np.array(key(seed, purpose, round_, half), np.uint64)
+    rounds, purpose = range(first := int(round_.min()), int(round_.max()) + 1), int(purpose)
+    return np.array([key(seed, purpose, each, half) for each in rounds], np.uint64)[round_ - first]
 
 
 def _scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:

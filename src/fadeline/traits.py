@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 
 class Trait(Enum):
+    __hash__ = object.__hash__  # Enum's own is written in Python, and a round asks for many traits
+
     REMEMBERS = auto()
     """A round depends on the rounds before it, so a resume must play them again."""
     READS_WEIGHTS = auto()

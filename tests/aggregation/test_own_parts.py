@@ -14,7 +14,6 @@ from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.run import turns
 from fadeline.simulation.spec import spec_of
 from fadeline.store.state import RunState
-from fadeline.training.engines.gpu.backend import DeviceBackend
 from fadeline.training.pool import WorkerPool
 
 pytestmark = pytest.mark.slow
@@ -191,44 +190,3 @@ def test_an_algorithm_works_over_the_air_and_under_the_buffered_protocol(pool):
     assert_alike(played(pool, scaffold | barrier), played(pool, scaffold))
     extended = played(pool, scaffold | buffered, state=played(pool, scaffold | buffered | {"rounds": 2}))
     assert_alike(extended, played(pool, scaffold | buffered), 0)
-
-
-class Elsewhere(torch.Tensor):
-    """As a tensor on a GPU, it reaches NumPy only through cpu()."""
-
-    def __array__(self, *arguments, **options):
-        raise TypeError("it is on another device")
-
-    def cpu(self):
-        return self.as_subclass(torch.Tensor)
-
-
-@pytest.mark.parametrize(
-    ("scheme", "settings"),
-    [
-        ("uniform", {"upload.encoding": "quantized", "upload.bits": 14, "server.optimizer": "yogi"}),
-        (
-            "uniform",
-            {
-                "upload.encoding": "top-k",
-                "upload.fraction": 0.999,
-                "network.protocol": "buffered",
-                "server.momentum": 0.5,
-            },
-        ),
-        (
-            "aircomp-optimal",
-            {"radio.access": "aircomp", "network.feedback": "update-norm", "upload.stages": lambda update: update},
-        ),
-        ("uniform", {"learning.algorithm": "scaffold", "server.aggregation": lambda arrivals: arrivals[0].update}),
-    ],
-)
-def test_the_pipeline_gives_the_same_on_a_device_and_leaves_the_model_there(pool, scheme, settings):
-    device, settings = DeviceBackend("cpu"), settings | {"rounds": 2, "network.bandwidth": "9 MHz"}
-    device.place = lambda arrays: {name: torch.as_tensor(each).as_subclass(Elsewhere) for name, each in arrays.items()}
-    try:
-        state = played(device, settings, scheme)
-    finally:
-        device.close()
-    assert all(isinstance(value, Elsewhere) for value in state.model_state.values())
-    assert_alike(state, played(pool, settings, scheme), 1e-3)

@@ -52,9 +52,52 @@ def test_the_reward_is_the_users_and_episodes_differ():
             env.step(np.ones(3))
 
 
-def test_another_access_mode_is_refused():
-    with pytest.raises(InputError, match="For ofdma, step a Simulation"):
-        AllocationEnv("demo", {"radio.access": "ofdma"})
+MODES = {
+    "ofdma": {"radio.access": "ofdma", "ofdma.blocks": 4},
+    "aircomp": {"radio.access": "aircomp", "aircomp.subchannels": 8, "network.availability": 0.1},
+    "own": {"radio.access": f"{EXAMPLES}/noma.py:Noma"},
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_access_mode_gives_as_a_scheme_what_it_gave_in_the_environment(mode):
+    settings, rewards = MODES[mode] | {"rounds": 6, "seed": 3}, []
+    with AllocationEnv("demo", settings, power_control=mode == "ofdma") as env:
+        check_env(env, skip_render_check=True)
+
+        def policy(observation):
+            return np.resize(observation[:, 2] * (observation[:, 3] < 0.7), env.action_space.shape)
+
+        observation, _ = env.reset(seed=3)
+        while len(rewards) < 6:
+            observation, reward, *_ = env.step(policy(observation))
+            rewards.append(reward)
+    results = run(schemes=env.as_scheme(policy), overrides=settings, train=False, report=False)
+    assert results.rounds["active"].tolist() == rewards and sum(rewards)
+    with pytest.raises(InputError, match="is for another radio"):
+        run(schemes=env.as_scheme(policy), overrides=MODES["ofdma" if mode != "ofdma" else "aircomp"], train=False)
+
+
+def test_blocks_go_to_the_best_sum_of_scores_and_none_to_a_score_of_zero():
+    scores = np.zeros((10, 4))
+    scores[0, :2], scores[1, 0], scores[2, 1] = (0.9, 0.8), 0.7, 0.1  # taking the highest score first would give 1.0
+    with AllocationEnv("demo", MODES["ofdma"]) as env:
+        env.reset(seed=0)
+        allocation = env.as_scheme(lambda observation: scores.ravel())(env.simulation.observe())
+    assert allocation.block.tolist() == [1, 0, *[-1] * 8]
+
+
+def test_over_the_air_an_action_is_a_share_of_the_power_that_inverts_the_channel():
+    errors = []
+    with AllocationEnv("demo", {"radio.access": "aircomp"}, reward=lambda outcome: -outcome.measures["sum_mse"]) as env:
+        env.reset(seed=0)
+        view = env.simulation.observe()
+        power_w = env.as_scheme(lambda observation: np.linspace(0, 1, 10))(view).power_w
+        for share in (0.01, 1):
+            env.reset(seed=0)
+            errors.append(-env.step(np.full(10, share))[1])
+    np.testing.assert_allclose(power_w.sum(axis=1), np.linspace(0, 1, 10) * view.max_power_w)
+    assert np.ptp(view.amplitude(power_w)[-1][power_w[-1] > 0]) < 1e-9 and errors[1] < errors[0]
 
 
 def test_environments_run_side_by_side():

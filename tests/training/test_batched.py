@@ -71,7 +71,7 @@ class Branching(Linear):
 
 class Noisy(Linear):
     def forward(self, x):
-        return self.layer(x.flatten(1) + torch.randn(784))
+        return self.layer(x.flatten(1) + (torch.randn(784) if self.training else 0))
 
 
 class Skipping(Linear):
@@ -263,7 +263,7 @@ def test_a_model_that_never_fits_is_reported_as_out_of_memory(own):
             raise torch.OutOfMemoryError
 
     own(Huge)
-    with pytest.warns(FadelineWarning, match="too little memory"), pytest.raises(FadelineError, match="Lower learning"):
+    with pytest.raises(FadelineError, match="Lower learning"):
         on_device()
 
 

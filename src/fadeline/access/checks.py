@@ -134,6 +134,6 @@ def numbers(name: str, given: ArrayLike, clients: int, may_be_one: bool = False)
     if values.shape != (clients,):
         raise SchemeError(f"returned a {name} of shape {values.shape}. Give one for each of {clients} clients.")
     valid = (values >= 0) & (values < np.inf)
-    if not valid.all():
+    if np.count_nonzero(valid) < clients:
         raise SchemeError(f"returned a {name} of {values[~valid][0]}. Each must be finite and not negative.")
     return values

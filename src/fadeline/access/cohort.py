@@ -3,8 +3,11 @@
 A run, `allocate`, `plan` and Flower all build their views here.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import numpy as np
 
 from fadeline.arrays import Floats, Ints
 from fadeline.channel.state import ChannelState
@@ -40,6 +43,13 @@ class Cohort:
     compute_s: Floats = field(init=False)
     channel: ChannelState = field(init=False)
 
+    def part(self, rows: slice, round_: int) -> "Cohort":
+        """One round's, of those that were drawn together."""
+        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        others = {"fading": self.fading.take(rows), "channel": self.channel.part(rows, round_)}  # type: ignore[arg-type]
+        vars(cohort := object.__new__(Cohort)).update(arrays, **others)
+        return cohort
+
     def view(self, kind: type[View]) -> AnyView:
         """A scheme that asks for neither kind of CSI is given the statistical one."""
         if kind is InstantaneousView:
@@ -54,8 +64,9 @@ class Cohort:
 
     def instantaneous(self, kind: type[Instantaneous], mean_snr: Floats, /, **own: Any) -> Instantaneous:
         """A view of this round, with an access mode's `own` fields. Its `h` has the size that gives `mean_snr`."""
-        estimate, if_real = self.channel.estimate, self.capacitance * 0 + 1
-        fields = {name: getattr(self, name) for name in _LASTING}
-        fields |= {"compute_s": self.compute_s, "cycles": self.cycles * if_real, "cpu_hz": self.cpu_hz * if_real}
+        estimate, known = self.channel.estimate, vars(self)
+        fields = {name: known[name] for name in (*_LASTING, "compute_s", "cycles", "cpu_hz")}
+        if len(self.clients) and math.isnan(self.capacitance[0]):  # only the compute times are real
+            fields["cycles"] = fields["cpu_hz"] = self.capacitance
         fields["_coefficients"] = lambda: estimate.scaled(mean_snr)
         return kind._sharing(fields | self.facts | own)

@@ -85,7 +85,8 @@ def referee(access: Access, allocation: Checked, view: InstantaneousView, channe
     )
     start = np.maximum(allocation.start_s, compute_s)
     cut_off = np.minimum(allocation.end_s, view.deadline_s)
-    cut_off = np.minimum(cut_off, start + view.affordable_s(allocation.power_w, allocation.cpu_hz))
+    if view._has_budgets:
+        cut_off = np.minimum(cut_off, start + view.affordable_s(allocation.power_w, allocation.cpu_hz))
     began = is_granted & (start < cut_off)
     if access.is_orthogonal:
         with np.errstate(divide="ignore", over="ignore"):
@@ -94,8 +95,9 @@ def referee(access: Access, allocation: Checked, view: InstantaneousView, channe
     else:
         finish, active = _by_events(access, allocation, channel, view.payload_bits, began, start, cut_off, slack_s)
     start, end = np.where(began, start, np.nan), np.where(began, np.minimum(finish, cut_off), np.nan)
-    sending_s = np.fmax(end - start, 0.0) * view.link.uplink_share
-    upload_j = np.minimum(power_w * sending_s, view.energy_left_j - np.fmax(compute_j, 0.0))
+    upload_j = power_w * (np.fmax(end - start, 0.0) * view.link.uplink_share)
+    if view._has_budgets:
+        upload_j = np.minimum(upload_j, view.energy_left_j - np.fmax(compute_j, 0.0))
     sent = view.clients, view.payload_bits, allocation.bandwidth_hz, start, end, active
     return Transfers(*sent, compute_s, power_w, cpu_hz, compute_j, upload_j)
 
@@ -104,7 +106,8 @@ def computing(allocation: Checked, view: InstantaneousView) -> tuple[Floats, Flo
     """Each client's compute time, its speed, and what that costs it until the deadline or the end of its energy."""
     compute_s = view.compute_time_s(allocation.cpu_hz)
     cpu_hz = view.cpu_hz if allocation.cpu_hz is None else np.minimum(allocation.cpu_hz, view.cpu_hz)
-    compute_j = np.minimum(computing_j(view.capacitance, view.cycles, compute_s, view.deadline_s), view.energy_left_j)
+    compute_j = computing_j(view.capacitance, view.cycles, compute_s, view.deadline_s)
+    compute_j = np.minimum(compute_j, view.energy_left_j) if view._has_budgets else compute_j
     return compute_s, cpu_hz, compute_j * (view.has_trained or allocation.bandwidth_hz > 0)
 
 

@@ -37,8 +37,8 @@ class Transfers:
     whose root mean square is one."""
 
     round: int = 0
-    snr: Floats = field(init=False)
-    """Three rows: each client's true SNR, its mean, and its estimate."""
+    snr: tuple[Floats, Floats, Floats] = field(init=False)
+    """Each client's true SNR, its mean, and its estimate."""
     deadline_s: float = math.nan
     ends_s: float = math.nan
     """The simulated time since the start of the run. It and `deadline_s` are NaN without a clock."""

@@ -34,6 +34,11 @@ class ChannelModel:
         if self.radio.estimate_age_s and self.radio.doppler_hz is None and self.radio.is_modelled:
             raise InputError("radio.estimate_age needs radio.doppler, which says how fast an estimate goes stale.")
 
+    @property
+    def draws_ahead(self) -> bool:
+        """Whether time plays no part and estimates are right, so that `draw` can be given a round for each client."""
+        return self.radio.doppler_hz is None and self.radio.is_modelled and self.radio.knows_channel
+
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
         """Of each client's SNR at this power."""
         raise NotImplementedError("only a table knows its clients' means")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -50,6 +51,14 @@ class ChannelState:
         """One cell, one sub-channel and one antenna, with these SNRs for certain."""
         return cls(mean_snr=snr[:, None], gain=np.ones((len(snr), 1, 1, 1)), serving_cell=np.zeros(len(snr), np.int64))
 
+    def part(self, rows: slice, round_: int) -> Self:
+        """One round's, of a state that was drawn for several. That has no estimate apart from the truth."""
+        arrays = "mean_snr", "gain", "serving_cell", "clients", "max_power_w", "quoted_snr"
+        own = {name: getattr(self, name)[rows] for name in arrays}
+        vars(state := object.__new__(type(self))).update(vars(self), round=round_, **own)
+        state.coefficients = self.coefficients and (lambda whole=self.coefficients: whole()[rows])
+        return state
+
     def on(self, link: Link, bandwidth_hz: float, max_power_w: Floats) -> Self:
         """It is told of the uplink that it is used for."""
         self.link, self.bandwidth_hz, self.max_power_w = link, bandwidth_hz, max_power_w
@@ -73,7 +82,7 @@ class ChannelState:
         gain = self._serving(self.gain)
         return gain[..., 0] if gain.shape[-1] == 1 else np.asarray(gain.sum(axis=-1))
 
-    @property
+    @cached_property
     def quoted_snr(self) -> Floats:
         """[clients], as views and clients.csv have it."""
         if self.gain.shape[1:] == (1, 1, 1):

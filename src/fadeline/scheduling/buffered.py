@@ -236,7 +236,7 @@ class Buffered(Protocol):
             "in_flight_upload_j": float(others["upload_j"].sum()),
         }
         played.round, played.deadline_s, played.ends_s = self._number, self._network.deadline_s, self._now_s
-        played.snr = np.array([ended[name] for name in ("snr", "mean_snr", "estimate")])
+        played.snr = ended["snr"], ended["mean_snr"], ended["estimate"]
         is_passed_over = (others["ready_s"] < self._now_s) & np.isnan(others["first_sent_s"])
         rows = others[np.lexsort((others["ready_s"], others["bits"], is_passed_over))][["client", "number", "version"]]
         played.in_flight = [(client, number, self._version - version) for client, number, version in rows.tolist()]

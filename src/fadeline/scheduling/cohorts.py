@@ -11,7 +11,7 @@ from fadeline.channel.state import ChannelState
 from fadeline.scheduling.candidates import Candidates
 from fadeline.scheduling.history import History
 from fadeline.scheduling.links import download_s
-from fadeline.scheduling.sampling import available_cohort, random_cohort
+from fadeline.scheduling.sampling import DRAWS_AT_ONCE, ROUNDS_AT_ONCE, available_cohort, random_cohort
 from fadeline.streams import Purpose, generator, key, uniform
 from fadeline.traits import Trait
 
@@ -29,6 +29,12 @@ class Cohorts:
         self.is_timeless, self._tells_norms = Trait.TIMELESS in traits, Trait.TELLS_NORMS in traits
         self._subchannels = None if self.is_timeless else subchannels
         self.has_downlink = run.scenario.downlink.bandwidth_hz is not None and not self.is_timeless
+        is_even = Trait.SELECTS_EVENLY in traits and run.fleet.devices.are_always_available
+        self._at_once = min(ROUNDS_AT_ONCE, DRAWS_AT_ONCE // run.scenario.network.per_round)
+        self._draws_ahead = (
+            is_even and self._at_once > 1 and (self._subchannels or 1) == 1 and run.fleet.channel.draws_ahead
+        )
+        self._ahead: dict[int, Cohort] = {}
 
     def draw(self, round_: int, begins_s: float, latest_s: float) -> Cohort:
         """A synchronous round. The channel is that at `latest_s`, when the round's longest deadline would end.
@@ -36,7 +42,10 @@ class Cohorts:
         The broadcast goes at the rate of the weakest client that could still finish computing after it, and the view's
         clock starts when it ends. A client that it does not reach can do nothing, and so has no energy to spend.
         """
-        cohort = self.fleet.cohort(clients := self.select(round_, latest_s), round_, latest_s)
+        if self._draws_ahead and round_ not in self._ahead:
+            self._draw_ahead(round_)
+        cohort = self._ahead.pop(round_, None) or self._drawn(self.select(round_, latest_s), round_, latest_s)
+        clients = cohort.clients
         cohort.facts = facts = self.facts(round_, clients, begins_s) | {"energy_left_j": self.energy_left_j(clients)}
         if self.has_downlink:
             each_s, deadline_s = self.download_s(cohort), facts["deadline_s"]
@@ -46,9 +55,20 @@ class Cohorts:
         if self._weigh and len(clients):
             candidates = _Roster(self, round_, latest_s).candidates(clients, Purpose.WEIGHTING)
             cohort.weights = cohort.weights * self._weigh(candidates)
-        cohort.channel, cohort.cpu_hz = self.channel(cohort, round_, latest_s), self.cpu_hz(round_, cohort)
+        return cohort
+
+    def _drawn(self, clients: Ints, round_: Any, time_s: float) -> Cohort:
+        cohort = self.fleet.cohort(clients, round_, time_s)
+        cohort.channel, cohort.cpu_hz = self.channel(cohort, round_, time_s), self.cpu_hz(round_, cohort)
         cohort.compute_s = cohort.cycles / cohort.cpu_hz
         return cohort
+
+    def _draw_ahead(self, first: int) -> None:
+        """Where neither the cohort nor its channels depend on the past or on the clock, rounds are drawn as one."""
+        rounds, size = range(first, first + self._at_once), self.scenario.network.per_round
+        clients = np.concatenate([self.select(each, math.nan) for each in rounds])
+        whole = self._drawn(clients, np.repeat(rounds, size), math.nan)
+        self._ahead = {each: whole.part(slice(at * size, (at + 1) * size), each) for at, each in enumerate(rounds)}
 
     def select(self, round_: int, time_s: float, period: int | None = None) -> Ints:
         """Those who are available are those of the round, or else of the round with the number `period`."""
@@ -93,6 +113,11 @@ class Cohorts:
             "fleet_size": self.scenario.network.clients,
             "_prices": self.fleet.prices,
         }
+        facts |= (
+            {}
+            if self.scenario.energy.per_round_j or self.scenario.energy.total_j or self.has_downlink
+            else {"_has_budgets": False}
+        )
         return facts | {"update_norm": self.history.of(round_, clients)["update_norm"]} if self._tells_norms else facts
 
 

@@ -58,7 +58,8 @@ class Protocol(ABC):
             clients=played.clients.copy(),
             active=played.active.copy(),
             energy_j=played.energy_j,
-            loss=reports.get("train_loss", blank).copy(),
+            loss=reports["train_loss"].copy() if "train_loss" in reports else blank,
+            measures=dict(played.measures),
         )
 
     def report(self, outcome: Outcome) -> dict[str, float]:

@@ -1,23 +1,36 @@
 """Random subsets of a fleet, at a cost that follows their size and not the fleet's."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fadeline.arrays import Bools, Ints
 from fadeline.streams import Purpose, uniform
 
+ROUNDS_AT_ONCE, DRAWS_AT_ONCE = 32, 2048
+"""NumPy takes little longer for many draws than for ten, so those of small cohorts are made for some rounds ahead."""
+
 
 def random_cohort(seed: int, round_: int, clients: int, per_round: int) -> Ints:
     """A uniformly random subset, in rising order. Floyd's method costs nothing for the unselected."""
     if per_round == clients:
         return np.arange(clients)
-    tops = np.arange(clients - per_round, clients)
-    picks = (uniform(seed, Purpose.COHORT, round_, np.arange(per_round)) * (tops + 1)).astype(np.int64)
-    chosen: set[int] = set()
-    for pick, top in zip(picks.tolist(), tops.tolist(), strict=True):
+    at_once = max(1, min(ROUNDS_AT_ONCE, DRAWS_AT_ONCE // per_round))
+    sizes, chosen = (seed, round_ - round_ % at_once, at_once, clients, per_round), set[int]()
+    picks = (_kept_picks if at_once > 1 else _some_picks)(*sizes)[round_ % at_once]
+    for top, pick in enumerate(picks, clients - per_round):
         chosen.add(top if pick in chosen else pick)
     return np.array(sorted(chosen), dtype=np.int64)
+
+
+def _some_picks(seed: int, first: int, rounds: int, clients: int, per_round: int) -> Any:
+    shares = uniform(seed, Purpose.COHORT, np.arange(first, first + rounds)[:, None], np.arange(per_round))
+    return (shares * np.arange(clients - per_round + 1, clients + 1)).astype(np.int64).tolist()
+
+
+_kept_picks = functools.lru_cache(maxsize=64)(_some_picks)
 
 
 def available_cohort(

@@ -31,7 +31,8 @@ class Synchronous(Protocol):
         self._set_deadline = run.scenario.rule("network.round_length", run.hooks)
         self._longest_s = run.scenario.network.deadline_s
         self._begins_s = self._origin_s = origin * self._longest_s
-        self._open: tuple[AnyView, AnyView] | None = None
+        self._open: AnyView | None = None
+        self._shown: AnyView | None = None
 
     @property
     def latest_s(self) -> float:
@@ -46,7 +47,13 @@ class Synchronous(Protocol):
         return self.play(allocation)
 
     def observe(self, norms: Norms | None = None) -> AnyView:
-        """Select the next round's cohort, draw its channels and set its deadline. The view is the scheme's own copy."""
+        """The scheme's own copy of the next round's view."""
+        if self._shown is None:
+            self._shown = self.open(norms)._copy()
+        return self._shown
+
+    def open(self, norms: Norms | None = None) -> AnyView:
+        """Select the next round's cohort, draw its channels and set its deadline. The view is the referee's."""
         if self._open is None:
             with Naming(self._number, self._scheme.name):
                 self.cohort = cohort = self._cohorts.draw(self._number, self._begins_s - self._origin_s, self.latest_s)
@@ -56,13 +63,13 @@ class Synchronous(Protocol):
                     view = self._changed(view, deadline_s=deadline_s) if deadline_s < view.deadline_s else view
             if Trait.TRAINS_FIRST in self.traits:
                 view = self._trained(view, norms)
-            self._open = view, view._copy()
-        return self._open[1]
+            self._open = view
+        return self._open
 
     def play(self, allocation: object) -> Transfers:
         """Hold the allocation to the rules, and have the referee find from the true draws what it delivers."""
-        assert self._open
-        view: Any = self._open[0]
+        assert self._open is not None
+        view: Any = self._open
         channel = self.cohort.channel
         with Naming(self._number, self._scheme.name):
             view, checked, shorter = self._checked(allocation, view)
@@ -75,9 +82,8 @@ class Synchronous(Protocol):
                     raise SchemeError("returned a weight, but server.aggregation sets its own. Set that to fedavg.")
                 played.shares = checked.weight * view.samples / view.samples.sum()
         played.round, played.settings = view.round, view._chosen
-        played.snr = np.array(
-            [self._access.snr(channel), self.cohort.fading.mean_snr, self._access.snr(channel.estimate)]
-        )
+        snr = self._access.snr(channel)
+        played.snr = snr, self.cohort.fading.mean_snr, self._access.snr(channel.estimate) if channel.estimated else snr
         if Trait.TIMELESS not in self.traits:
             played.deadline_s, played.ends_s = self._deadline_and_end_s(checked, played, view)
         if self._cohorts.has_downlink:
@@ -88,13 +94,14 @@ class Synchronous(Protocol):
     def close(self, played: Transfers, reports: Reports) -> Outcome:
         if Trait.SPENDS_TOTAL_ENERGY in self.traits:
             self._history.charge(played.clients, played.energy_j)
-        self._begins_s, self._open = self.latest_s if Trait.TIMELESS in self.traits else played.ends_s, None
+        self._begins_s = self.latest_s if Trait.TIMELESS in self.traits else played.ends_s
+        self._open = self._shown = None
         return super().close(played, reports)
 
     def skip(self, rounds: int) -> None:
         """Pass over rounds, which is sound only where none depends on those before it."""
         assert Trait.REMEMBERS not in self.traits
-        self._number, self._open = self._number + rounds, None
+        self._number, self._open, self._shown = self._number + rounds, None, None
         self._begins_s = (self._number - 1) * self._longest_s
 
     def _changed(self, view: Seen, **facts: Any) -> Seen:

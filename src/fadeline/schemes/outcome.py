@@ -21,6 +21,8 @@ class Outcome:
     """What it spent on computing and sending, in time or not."""
     loss: Floats
     """Its mean training loss. It is NaN if no update arrived, and without training."""
+    measures: Mapping[str, float] = field(default_factory=dict)
+    """What the uplink adds to the round's row of rounds.csv, such as `sum_mse` over the air."""
     accuracy: float = math.nan
     """The new model's test accuracy, which only `Simulation.step` gives, in the rounds that are evaluated."""
     metrics: Mapping[str, float] = field(default_factory=dict)

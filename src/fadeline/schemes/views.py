@@ -168,7 +168,8 @@ class InstantaneousView(View):
     def required_bandwidth(self, duration_s: ArrayLike | None = None, power_w: ArrayLike | None = None) -> Floats:
         """The least bandwidth, in Hz, for an upload of this length. By default, as long as time and energy allow."""
         if duration_s is None:
-            duration_s = np.minimum(self.slack_s, self.affordable_s(power_w))
+            duration_s = self.deadline_s - self.compute_s
+            duration_s = np.minimum(duration_s, self.affordable_s(power_w)) if self._has_budgets else duration_s
         return self.link.required_bandwidth_hz(self.payload_bits, duration_s, self._snr_at(power_w))
 
     def rate(self, bandwidth_hz: ArrayLike, power_w: ArrayLike | None = None) -> Floats:

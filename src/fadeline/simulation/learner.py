@@ -207,7 +207,7 @@ def _assignments(played: Transfers, mask: Bools) -> dict[int, Assignment]:
             int(played.clients[place]),
             played.round if played.numbers is None else int(played.numbers[place]),
             0 if played.staleness is None else int(played.staleness[place]),
-            float(played.snr[0, place]),
+            float(played.snr[0][place]),
             {key: float(values[place]) for key, values in played.settings.items()},
         )
         for place in np.flatnonzero(mask).tolist()

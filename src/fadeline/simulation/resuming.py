@@ -25,17 +25,24 @@ from fadeline.traits import Trait
 def record_round(
     state: RunState, played: Transfers, names: list[str] | None, reports: Reports, train_loss: float = math.nan
 ) -> None:
-    round_, (snr_db, *known_db) = len(state.rounds) + 1, decibels(played.snr)
+    arrivals = int(np.count_nonzero(played.active))
+    state.rounds.append(
+        RoundRow(len(state.rounds) + 1, arrivals, played.ends_s, train_loss, deadline_s=played.deadline_s)
+    )
+    state.log(played.measures)
+    if state.keeps_clients:
+        _record_clients(state, played, names, reports)
+
+
+def _record_clients(state: RunState, played: Transfers, names: list[str] | None, reports: Reports) -> None:
+    snr_db, *known_db = decibels(np.array(played.snr))
     added = {"payload_bits": played.payload_bits, **played.columns, **reports}
     losses = added.pop("train_loss") if reports else np.full(len(played.clients), np.nan)
     upload = played.bandwidth_hz, played.start_s, played.end_s, played.active.astype(int)
     spent = played.compute_j, played.upload_j, losses, played.power_w, played.cpu_hz
     state.client_columns = (*CLIENT_COLUMNS, *added)
     columns = snr_db, played.compute_s, *upload, *known_db, *spent, *added.values()
-    state.add_clients(round_, labels_of(played.clients, names), *columns)
-    arrivals = int(np.count_nonzero(played.active))
-    state.rounds.append(RoundRow(round_, arrivals, played.ends_s, train_loss, deadline_s=played.deadline_s))
-    state.log(played.measures)
+    state.add_clients(len(state.rounds), labels_of(played.clients, names), *columns)
 
 
 def stored_reports(state: RunState, rows: Sequence[Mapping[str, str]]) -> Reports:

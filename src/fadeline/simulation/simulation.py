@@ -48,7 +48,7 @@ class Simulation:
         spec = _callers_spec(scenario, overrides, train, view, self._inputs)
         with contextlib.ExitStack() as stack:
             self._backend = stack.enter_context(backend_for(spec))
-            self._run = Run(spec, RunState(), self._backend)
+            self._run = Run(spec, RunState(keeps_clients=False), self._backend)
             self._workers = stack.pop_all()
 
     @property
@@ -70,7 +70,7 @@ class Simulation:
         A round that would end past the time budget does not count, and in its outcome nobody has done anything.
         """
         self._require_a_round("step")
-        view, run = self.observe(), self._run
+        view, run = self._view(), self._run
         steps = run.learn(self._stepped.play(allocation))
         try:
             while True:
@@ -87,6 +87,8 @@ class Simulation:
             idle: dict[str, Any] = {"active": np.zeros(len(view), bool), "energy_j": np.zeros(len(view))}
             idle |= {"loss": np.full(len(view), np.nan), "clients": view.clients.copy()}
             return Outcome(round=view.round, elapsed_s=view.elapsed_s, **idle)
+        if not run.spec.trained:
+            return outcome
         row = run.state.row(len(run.state.rounds) - 1)
         metrics = {name: row[name] for name in (*SCORED, *run.state.scores) if not np.isnan(row[name])}
         return replace(outcome, accuracy=row["accuracy"], metrics=metrics)
@@ -96,7 +98,7 @@ class Simulation:
         self._require_open("restart")
         scenario = self.scenario if seed is None else with_values(self.scenario, {"seed": seed})
         spec = spec_of(scenario, self._run.spec.scheme, self._run.spec.trained, self._inputs)
-        self._run = Run(spec, RunState(), self._backend)
+        self._run = Run(spec, RunState(keeps_clients=False), self._backend)
 
     def close(self) -> None:
         """End the training workers."""
@@ -108,6 +110,10 @@ class Simulation:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _view(self) -> AnyView:
+        """The referee's own, which must not reach the user's code."""
+        return self._stepped.open(self._run.norms)
 
     @property
     def _stepped(self) -> Synchronous:

@@ -88,6 +88,8 @@ class RunState:
     metric: Metric = field(default_factory=Metric)
     clients: dict[int, ModelState] = field(default_factory=dict)
     """What an algorithm, a stage or an encoding keeps for each client that has trained."""
+    keeps_clients: bool = True
+    """False for a run that will never be stored, which then spends nothing on the rows of clients.csv."""
     is_migrated: bool = False
     """Whether an older format stored it, so that it may lack columns, which playing its rounds again fills in."""
 

@@ -49,7 +49,7 @@ class PlainEngine:
                 step()
                 total += loss.detach() * len(y)
         mean = total.item() / sum(map(len, job.batches))
-        return Update(self.state(), len(labels), mean, self.name, mean_squares=squares)
+        return Update(self._state_like(model_state), len(labels), mean, self.name, mean_squares=squares)
 
     def batches(self, inputs: Any, labels: Any, job: Job) -> Iterator[tuple[Batch, torch.Tensor]]:
         """The indices go to the device at once, since each copy from the host would make it wait."""
@@ -73,6 +73,14 @@ class PlainEngine:
     def state(self) -> ModelState:
         self.check_frozen()
         return state_of(self.model)
+
+    def _state_like(self, start: ModelState) -> ModelState:
+        """A model that was given as tensors stays on its device."""
+        if not any(map(torch.is_tensor, start.values())):
+            return self.state()
+        self.check_frozen()
+        now = self.model.state_dict()
+        return {name: now[name].to(value.dtype, copy=True) for name, value in start.items()}
 
     def evaluate(self, model_state: ModelState, inputs: Any, labels: Any) -> Score:
         """Always in float32, so that the score is that of the stored model."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fadeline.usercode.seeding import PROCESS_LOCK
 
@@ -13,7 +14,8 @@ from fadeline.usercode.seeding import PROCESS_LOCK
 def repeatable(precision: str) -> Iterator[None]:
     """Deterministic kernels, in full float32 unless the precision is tf32. The caller's settings are put back.
 
-    PyTorch warns of an operation that has no deterministic kernel.
+    PyTorch warns of an operation that has no deterministic kernel. Attention is computed as it is defined, since the
+    fused kernels' backward passes sum in no fixed order.
     """
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats its sums only with a fixed workspace
     with PROCESS_LOCK, contextlib.ExitStack() as restore:
@@ -33,4 +35,5 @@ def repeatable(precision: str) -> Iterator[None]:
             setattr(part, name, value)
         restore.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
         torch.set_deterministic_debug_mode("warn")
-        yield
+        with sdpa_kernel(SDPBackend.MATH):
+            yield

@@ -127,5 +127,7 @@ def _explained(work: Callable[..., Result], *arguments: object) -> Result:
         raise FadelineError(
             "The GPU has too little memory for one model. Lower learning.batch_size, or set learning.device to cpu."
         ) from None
+    except FadelineError:
+        raise
     except Exception as error:
         raise FadelineError(f"Training raised {describe_failure(error)}") from None

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from fadeline.usercode.seeding import seeded
 
-_DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
+DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 """Each multiplies its input by a mask, so what it makes of ones is that mask."""
 
 
@@ -45,7 +45,7 @@ class OwnMasks(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         options = kwargs or {}
-        if func not in _DROPOUTS or not options["training"] or not options["p"]:
+        if func not in DROPOUTS or not options["training"] or not options["p"]:
             return func(*args, **options)
         (inputs,) = args
 

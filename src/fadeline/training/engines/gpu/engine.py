@@ -12,9 +12,10 @@ from fadeline.arrays import ModelState, all_on_host
 from fadeline.data.datasets import Samples
 from fadeline.errors import warn
 from fadeline.training.engines.agreement import disagreement, scores_agree, trial_jobs
-from fadeline.training.engines.float64 import float64_if_needed
+from fadeline.training.engines.float64 import Float64Engine, float64_if_needed
 from fadeline.training.engines.gpu.arithmetic import repeatable
 from fadeline.training.engines.gpu.batched import BatchedEngine
+from fadeline.training.engines.gpu.trial import check_device
 from fadeline.training.engines.plain import PlainEngine
 from fadeline.training.frozen import state_of
 from fadeline.training.jobs import Job, Score, TrainingSetup, Update
@@ -28,6 +29,8 @@ MODELS_AT_ONCE = 64
 
 class DeviceEngine:
     """The batched engine where it gives the plain engine's answer on the setup's trial, and else the plain loop.
+
+    That loop must first give on the device what it gives on the CPU.
 
     Each engine builds a model of its own. A copy of a TorchScript model does not train, and a model that has been
     through vmap may keep tensors that are of no use outside it.
@@ -43,6 +46,14 @@ class DeviceEngine:
         build = functools.partial(model_for, setup)
         with repeatable("float32"):
             exact = setup.precision == "float32" and float64_if_needed(build, setup.trial, self._plain.task, device)
+            task = self._plain.task
+            check_device(
+                lambda place: (
+                    Float64Engine(build(), task, place) if exact else PlainEngine(build(), "float32", place, task)
+                ),
+                device,
+                setup.trial,
+            )
         if exact:
             self._plain = exact
         elif setup.engine != "plain" and not self.trains_alone:

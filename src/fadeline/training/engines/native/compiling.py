@@ -3,6 +3,7 @@
 import hashlib
 import platform
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,14 +19,14 @@ def instruction_sets(machine: str | None = None) -> list[str]:
     return _BY_MACHINE.get(machine or platform.machine().lower(), [])
 
 
-def library_name(instruction_set: str) -> str:
+def library_name(instruction_set: str, system: str = sys.platform) -> str:
     """It holds a digest of the sources, so that a library built from older ones is never loaded."""
     texts = (path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("*.[ch]"), key=str))
-    return f"kernels-{instruction_set}-{hashlib.sha256(''.join(texts).encode()).hexdigest()[:12]}.so"
+    return f"kernels-{system}-{instruction_set}-{hashlib.sha256(''.join(texts).encode()).hexdigest()[:12]}.so"
 
 
-def compile_kernels(instruction_set: str, folder: Path, compiler: Sequence[str]) -> Path:
+def compile_kernels(instruction_set: str, folder: Path, compiler: Sequence[str], system: str = sys.platform) -> Path:
     """`compiler` is a command, with any more flags. Raises OSError if it is missing, CalledProcessError if it fails."""
-    library, flags = folder / library_name(instruction_set), [*_COMMON, *FLAGS[instruction_set]]
+    library, flags = folder / library_name(instruction_set, system), [*_COMMON, *FLAGS[instruction_set]]
     subprocess.run([*compiler, *flags, *sorted(SOURCES.glob("*.c")), "-lm", "-o", library], check=True)
     return library
