@@ -56,7 +56,8 @@ class ChannelState:
         arrays = "mean_snr", "gain", "serving_cell", "clients", "max_power_w", "quoted_snr"
         own = {name: getattr(self, name)[rows] for name in arrays}
         vars(state := object.__new__(type(self))).update(vars(self), round=round_, **own)
-        state.coefficients = self.coefficients and (lambda whole=self.coefficients: whole()[rows])
+        if whole := self.coefficients:
+            state.coefficients = lambda: whole()[rows]
         return state
 
     def on(self, link: Link, bandwidth_hz: float, max_power_w: Floats) -> Self:
