@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 KERNELS := $(wildcard src/fadeline/training/engines/native/kernels/*)
 
-.PHONY: install demo test test-slow test-system test-windows test-lowest test-gpu wheels docs lint
+.PHONY: install demo test test-slow test-system test-windows test-lowest test-gpu test-raytracing wheels docs lint
 
 install: .venv/installed
 
@@ -32,6 +32,10 @@ test-lowest:
 
 test-gpu: .venv/installed-dev
 	FADELINE_TEST_DEVICE=cuda $(BIN)/pytest -m "" tests/training/test_device.py
+
+test-raytracing: .venv/installed-dev
+	$(INSTALL) --editable ".[raytracing]"
+	$(BIN)/pytest -m raytracing
 
 wheels: .venv/installed-wheels
 	$(BIN)/python hatch_build.py

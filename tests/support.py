@@ -30,7 +30,8 @@ FLEET = EXAMPLES / "fleet.csv"
 FDMA_SCHEMES = [
     name
     for name, scheme in BUILT_IN.items()
-    if scheme.access in ("fdma", "ideal") and {Trait.READS_NORMS, Trait.SETS_PAYLOAD}.isdisjoint(scheme.traits)
+    if scheme.access in ("fdma", "ideal")
+    and {Trait.READS_NORMS, Trait.SETS_PAYLOAD, Trait.NEEDS_SURFACE}.isdisjoint(scheme.traits)
 ]
 LINKS = [Link(), Link(snr_bandwidth_hz=5e6), Link(None, 2.0, 4.0), Link(5e6, 2.0, 4.0)]
 DISTRIBUTIONS = ["rayleigh", "rician", "steep", "measured", "steady"]

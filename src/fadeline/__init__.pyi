@@ -28,3 +28,4 @@ from .training.local_round import LocalRound as LocalRound
 from .usercode.context import Context as Context
 
 __version__: str
+from .schemes import SharedView as SharedView

@@ -61,6 +61,8 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
         places, energy = self.simulation.scenario.network.per_round, self.simulation.scenario.energy
         budget_j = min(energy.per_round_j or np.inf, energy.total_j or np.inf)
         try:
+            if self.simulation.scenario.ris.elements:
+                raise InputError("An action has no phases, so it cannot use ris.elements. Step a Simulation.")
             view = self.simulation._view()
             self._coding = _CODINGS.get(type(view), _Shares)(view, places, power_control, budget_j)
         except BaseException:
@@ -192,10 +194,11 @@ class _Powers(_Shares):
         columns[1] = view.air_s / np.maximum(view.slack_s, 1e-100)
 
     def _granted(self, values: Floats, power_w: Floats | None, view: AirCompView) -> Allocation:
+        view = view.through()
         fades = view.subchannel_snr / view.mean_snr[:, None]
         inverse = np.divide(1, fades, out=np.zeros_like(fades), where=fades > view.threshold)
         spread = inverse / np.maximum(inverse.sum(axis=1, keepdims=True), 1e-100)
-        return Allocation(power_w=spread * (values[: len(view)] * view.power_limit_w)[:, None])
+        return Allocation(power_w=spread * (values[: len(view)] * view.power_limit_w)[:, None], beam=view.beam)
 
 
 _CODINGS: dict[type, type[_Shares]] = {BlockView: _Blocks, AirCompView: _Powers}

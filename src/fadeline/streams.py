@@ -52,6 +52,16 @@ class Purpose(IntEnum):
     RECEIVER_NOISE = 28
     TRANSFORM = 29
     CONTEXT = 30
+    BEARING = 31
+    WAYPOINT = 32
+    SPEED = 33
+    PATH_START = 34
+    PATH_SHADOWING = 35
+    PATH_SIGHT = 36
+    SURFACE = 37
+    SURFACE_PHASE = 38
+    SURFACE_ESTIMATE = 39
+    SURFACE_ESTIMATE_PHASE = 40
 
 
 def key(seed: int, purpose: int, round_: int = 0, client: int = 0) -> int:

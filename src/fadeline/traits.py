@@ -86,6 +86,20 @@ class Trait(Enum):
     """Rates are NR's, and bandwidth is granted in whole resource blocks."""
     MEASURED_CHANNEL = auto()
     """SNRs are replayed from traces."""
+    MOVES = auto()
+    """Clients move, so a channel changes during an upload."""
+    HAS_SURFACE = auto()
+    """A reflecting surface adds to the channels."""
+    SETS_PHASES = auto()
+    """A scheme that can set a reflecting surface."""
+    NEEDS_SURFACE = auto()
+    """A scheme that is about the reflecting surface."""
+    NEEDS_ONE_SUBCHANNEL = auto()
+    """A scheme for a sum in the air whose method is for a flat channel."""
+    NEEDS_MOTION = auto()
+    """A selection that goes by where clients are heading."""
+    SHARES_THE_BAND = auto()
+    """An access mode under which a client's rate depends on who else is sending."""
     REAL_ONLY = auto()
     """An encoding that cannot send complex numbers."""
     SPENDS_TOTAL_ENERGY = auto()

@@ -22,8 +22,9 @@ EXTRAS = {
     "nr.spacing": {"nr.spacing": "30 kHz"},
     "downlink": {"downlink.bandwidth": "9 MHz", "downlink.power": "1 W"},
     "energy.total": {"energy.total": 100},
-    "radio.estimate_noise_db": {"radio.estimate_noise_db": -30},
+    "radio.estimate_noise_db": {"radio.estimate_noise_db": -30, "radio.antennas": 2},
     "network.availability": {"network.availability": 0.1, "rounds": 6},
+    "mobility.model": {"mobility.model": "waypoint", "cell.path_loss": "macro", "radio.noise_power": 1e-15},
     "scaffold": {"learning.algorithm": "scaffold"},
     "adam": {"server.optimizer": "adam", "server.learning_rate": 0.01},
     "network.fleet": {"network.fleet": EXAMPLES / "fleet.csv", "network.clients": 8, "compute.table_epochs": 1},
@@ -74,11 +75,19 @@ def test_every_access_protocol_scheme_and_encoding(backend):
             continue
         if Trait.READS_NORMS in BUILT_IN[scheme].traits:
             settings["network.feedback"] = "update-norm"
+        if Trait.NEEDS_SURFACE in BUILT_IN[scheme].traits:
+            settings |= {"ris.elements": 4, "cell.path_loss": "log-distance", "radio.noise_power": 1e-15}
+        if Trait.NEEDS_ONE_SUBCHANNEL in BUILT_IN[scheme].traits and settings["radio.access"] == "aircomp":
+            settings["aircomp.subchannels"] = 1
         if trains(scheme, settings, backend, inputs):
             working.add((scheme, *settings.values()))
     assert {each[0] for each in working} == set(BUILT_IN)
     pairs = {("fdma", "synchronous"), ("fdma", "buffered"), ("ofdma", "synchronous"), ("aircomp", "synchronous")}
-    pairs |= {(f"{EXAMPLES}/noma.py:Noma", protocol) for protocol in ("synchronous", "buffered")}
+    pairs |= {
+        (mode, protocol)
+        for mode in (f"{EXAMPLES}/noma.py:Noma", "sdma", "noma")
+        for protocol in ("synchronous", "buffered")
+    }
     assert {each[1:3] for each in working} == pairs
 
 
@@ -95,5 +104,6 @@ def test_every_access_protocol_scheme_and_encoding(backend):
 def test_each_uplink_with_every_other_part(scheme, uplink, backend):
     keys = "network.selection", "network.weighting", "network.round_length", "server.aggregation", "network.feedback"
     others, inputs = [*(each for key in keys for each in choices(key)), *EXTRAS.values()], Inputs()
+    others = [each | EXTRAS["mobility.model"] if "in-range" in each.values() else each for each in others]
     outcomes = [trains(scheme, uplink | {"server.pilot": 3} | other, backend, inputs) for other in others]
     assert 8 < sum(outcomes) < len(others)

@@ -79,7 +79,7 @@ def on_linux(*arguments, cwd):
 
 
 def set_up():
-    """Two things that Wine 8 lacks are worked around: Python's WMI module, and the random bytes of Rust's library."""
+    """Three things that Wine 8 lacks are worked around: WMI, CopyFile2, and the random bytes of Rust's library."""
     if not (HOME / "prefix").exists():
         packages = "python=3.12", "ucrt", "vc14_runtime"
         run("micromamba", "create", "-qy", "-p", PYTHON, "--platform", "win-64", "-c", "conda-forge", *packages)
@@ -89,6 +89,8 @@ def set_up():
         library = HOME / "prefix/drive_c/windows/system32/bcryptprimitives.dll"
         compiler = sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-shared"
         run(*compiler, HOME / "random_bytes.c", "-ladvapi32", "-o", library)
+    SITE.mkdir(exist_ok=True)
+    (SITE / "sitecustomize.py").write_text("import _winapi\n\ndel _winapi.CopyFile2\n")
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     wanted, installed = (
         [*(each for each in needs if not each.startswith("torch")), *MORE.split()],

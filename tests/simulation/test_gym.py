@@ -55,6 +55,8 @@ def test_the_reward_is_the_users_and_episodes_differ():
 MODES = {
     "ofdma": {"radio.access": "ofdma", "ofdma.blocks": 4},
     "aircomp": {"radio.access": "aircomp", "aircomp.subchannels": 8, "network.availability": 0.1},
+    "sdma": {"radio.access": "sdma", "radio.antennas": 8},
+    "beam": {"radio.access": "aircomp", "aircomp.subchannels": 2, "radio.antennas": 3},
     "own": {"radio.access": f"{EXAMPLES}/noma.py:Noma"},
 }
 

@@ -89,3 +89,39 @@ def test_a_model_may_use_cudnns_flags_within_the_gpus_settings(precision):
             assert not torch.backends.cudnn.enabled
         assert torch.backends.cudnn.allow_tf32 == (precision == "tf32")
     assert torch.backends.cudnn.allow_tf32 == before
+
+
+def test_instance_norm_gets_the_right_gradient_for_a_batch_of_one():
+    def build():
+        with seeded(0):
+            layers = nn.Conv2d(1, 8, 3), nn.InstanceNorm2d(8), nn.GELU(), nn.Conv2d(8, 8, 3), nn.Tanh()
+            return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 10))
+
+    start, job = state_of(build()), Job(np.arange(60), [np.arange(1)], 0.1, 0)
+    expected = PlainEngine(build()).train(start, INPUTS, LABELS, job)
+    for engine in (tuned.tune(build, TRIAL)[0], cpu_engines.checked_native(build, TRIAL)):
+        assert_agree(start, [engine.train(start, INPUTS, LABELS, job)], [expected])
+
+
+class Unusual(nn.Module):
+    """It scales its input in place, views it in two ways, and ends a branch without gradients in a sum with them."""
+
+    def __init__(self):
+        super().__init__()
+        with seeded(0):
+            self.fixed, self.norm = nn.Conv2d(4, 6, 3), nn.BatchNorm2d(6)
+            self.adapter, self.head, self.wide = nn.Conv2d(4, 6, 3), nn.Linear(6, 10), nn.Linear(784, 10)
+
+    def forward(self, x):
+        x /= 4
+        image = x.view(-1, 4, 14, 14)
+        with torch.no_grad():
+            features = self.norm(self.fixed(image))
+        return self.head((features + self.adapter(image)).relu().mean((2, 3))) + self.wide(x.flatten(1))
+
+
+def test_an_unusual_model_passes_the_native_engines_trial_and_leaves_its_samples_alone():
+    before, start = TRIAL.inputs.copy(), state_of(Unusual())
+    updates = each_job(cpu_engines.checked_native(Unusual, TRIAL), start)
+    assert_agree(start, updates, one_by_one(Unusual(), start))
+    assert updates[0].engine.startswith("native") and (TRIAL.inputs == before).all()

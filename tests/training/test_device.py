@@ -28,6 +28,8 @@ STAYING = [
     {"upload.encoding": "quantized", "upload.bits": 14, "server.optimizer": "yogi", "learning.schedule": "cosine"},
     BUFFERED | {"upload.encoding": "float16", "server.aggregation": "fedbuff", "server.momentum": 0.5},
     AIR | {"network.feedback": "update-norm", "learning.schedule": "step", "learning.momentum": 0.5},
+    {"radio.access": "sdma", "radio.antennas": 4, "scheme": "full-power"},
+    {"radio.access": "noma", "scheme": "noma-optimal"},
     {"learning.engine": "plain", "server.aggregation": "mean", "server.optimizer": "adam", "learning.proximal": 0.1},
     {"server.aggregation": "horvitz-thompson", "learning.transform": "crop-flip", "learning.schedule": "exponential"},
     {"radio.access": "ofdma", "scheme": "matching", "network.feedback": "last-norm", "learning.weight_decay": 0.1},

@@ -13,9 +13,9 @@ from fadeline.access.checks import Checked
 from fadeline.access.cohort import Cohort
 from fadeline.access.referee import NOT_WITH_SUBCHANNELS, Access, check_fades, computing
 from fadeline.access.transfers import Transfers
-from fadeline.arrays import Bools, Floats
+from fadeline.arrays import Bools, Complexes, Floats
 from fadeline.channel.state import ChannelState
-from fadeline.errors import HookError, SchemeError
+from fadeline.errors import HookError, InputError, SchemeError
 from fadeline.keys import Count, KeyGroup, NonNegative
 from fadeline.part import Part
 from fadeline.radio.superposition import REAL_NOISE, best_gain, mean_square_error
@@ -42,10 +42,8 @@ class AirComp(Access):
 
     def view(self, kind: type[View], cohort: Cohort) -> AirCompView:
         channel = cohort.channel.estimate
-        if channel.gain.shape[1::2] != (1, 1):
-            raise HookError(
-                "radio.channel has several cells or antennas, but a sum in the air is heard at one antenna."
-            )
+        if channel.gain.shape[1] != 1:
+            raise HookError("radio.channel has several cells, but a sum in the air is heard at one base station.")
         mean, link = _mean_snr(channel), replace(channel.link, snr_bandwidth_hz=None)
         own = {"subchannel_snr": mean * channel.fades, "mean_snr": mean[:, 0], "threshold": self._threshold}
         return cohort.instantaneous(AirCompView, mean[..., None, None], snr=self.snr(channel), link=link, **own)
@@ -67,17 +65,25 @@ class AirComp(Access):
         else:
             each_w = np.outer(checks.checked_power_w(power_w, view), np.full(view.subchannels, 1 / view.subchannels))
         total_w, gain = each_w.sum(axis=1), given.receiver_gain
-        whole = Allocation(power_w=total_w, cpu_hz=given.cpu_hz, settings=given.settings)
+        whole = Allocation(power_w=total_w, cpu_hz=given.cpu_hz, settings=given.settings, phases=given.phases)
         checked = checks.filled(whole, np.sign(total_w) * view.bandwidth_hz, view)
         gain = None if gain is None else checks.numbers("receiver_gain", gain, view.subchannels, may_be_one=True)
-        return replace(checked, subchannel_power_w=each_w, receiver_gain=gain)
+        if given.beam is None and total_w.any() and view.antennas > 1:
+            raise SchemeError(f"returned no beam, but the server has {view.antennas} antennas. view.through() has one.")
+        try:
+            beam = None if given.beam is None else view.through(given.beam).beam
+        except InputError as error:
+            raise SchemeError(f"returned a beam that cannot be used: {error}") from None
+        return replace(checked, subchannel_power_w=each_w, receiver_gain=gain, beam=beam)
 
     def play(self, allocation: Checked, view: AirCompView, channel: ChannelState) -> Transfers:
         """The sum begins when the last client is ready. If one never is, it begins as late as the deadline allows.
 
-        A client that could not send all of its update, for lack of time or energy, stays silent.
+        A client that could not send all of its update, for lack of time or energy, stays silent. So does one that
+        leaves coverage before the deadline.
         """
         assert allocation.power_w is not None
+        view = view if allocation.beam is None else view.through(allocation.beam)
         active, (compute_s, cpu_hz, compute_j) = _senders(allocation, view), computing(allocation, view)
         is_whole = (active == (allocation.bandwidth_hz > 0)).all()
         start_s = np.where(
@@ -91,7 +97,7 @@ class AirComp(Access):
         if active.any():  # without a gain from the scheme, the server takes the best for the amplitudes that it expects
             expected, shares = view.amplitude(allocation.subchannel_power_w)[active], view.shares(active)[active]
             gain: Any = best_gain(expected, shares) if allocation.receiver_gain is None else allocation.receiver_gain
-            amplitude = expected * _misalignment(channel)[active]
+            amplitude = expected * _misalignment(channel, view.beam)[active]
             played.air = gain * amplitude, gain * math.sqrt(REAL_NOISE)
             played.measures = {
                 "sum_mse": mean_square_error(amplitude, gain, shares),
@@ -108,21 +114,28 @@ def _mean_snr(channel: ChannelState) -> Floats:
     return channel.serving_mean_snr[:, None] / channel.noise_over(channel.bandwidth_hz)
 
 
-def _misalignment(channel: ChannelState) -> Floats:
+def _misalignment(channel: ChannelState, beam: Complexes | None) -> Floats:
     """Each true amplitude over the estimated one. A client can undo only the phase that it has estimated."""
     if channel.estimated is None:
         return np.ones_like(channel.fades)
-    return np.asarray((channel.h / channel.estimate.h).real[:, 0, :, 0])
+    true, seen = (
+        each.h[:, 0, :, 0] if beam is None else (each.h[:, 0] * beam.conj()).sum(axis=2)
+        for each in (channel, channel.estimate)
+    )
+    return np.asarray(np.divide(true, seen, out=np.zeros_like(true), where=seen != 0).real)
 
 
 def _senders(allocation: Checked, view: AirCompView) -> Bools:
     longest_s = view.deadline_s - view.compute_time_s(allocation.cpu_hz)
     longest_s = np.minimum(longest_s, view.affordable_s(allocation.power_w, allocation.cpu_hz))
-    return np.asarray((allocation.bandwidth_hz > 0) & (view.air_s <= longest_s + TOLERANCE * view.deadline_s))
+    can_send = (view.air_s <= longest_s + TOLERANCE * view.deadline_s) & (view.in_range_s >= view.deadline_s)
+    return np.asarray((allocation.bandwidth_hz > 0) & can_send)
 
 
 def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
     check_fades(scenario, scenario.aircomp.subchannels)
+    if Trait.NEEDS_ONE_SUBCHANNEL in traits and scenario.aircomp.subchannels > 1:
+        raise InputError("The scheme device-selection is for a flat channel. Set aircomp.subchannels to 1.")
     if scenario.aircomp.threshold != AirCompOptions().threshold and Trait.READS_THRESHOLD not in traits:
         yield "aircomp.threshold has no effect: of the built-in schemes, only truncated-inversion reads it."
 

@@ -26,6 +26,7 @@ class Checked(Allocation):
     power_w: Floats | None
     cpu_hz: Floats | None
     weight: Floats | None
+    phases: Floats | None = None
     is_timetable: bool
     deadline_s: float
     subchannel_power_w: Any = None
@@ -44,13 +45,16 @@ class Checked(Allocation):
 
 
 def with_settings(allocation: object, view: Seen) -> Seen:
-    """The view as the allocation's settings make it. A SchemeError completes a sentence that begins with its author."""
-    if not isinstance(allocation, Allocation) or allocation.settings is None:
+    """The view under the allocation's settings and phases. A SchemeError completes a sentence about its author."""
+    if not isinstance(allocation, Allocation) or (allocation.settings is None and allocation.phases is None):
         return view
     try:
-        return view.given(allocation.settings)
+        view = view if allocation.settings is None else view.given(allocation.settings)
+        return view if allocation.phases is None else view.turned(allocation.phases)
     except InputError as error:
-        raise SchemeError(f"returned settings that cannot be used: {error}") from None
+        raise SchemeError(
+            f"returned {'settings' if allocation.phases is None else 'settings or phases'} that cannot be used: {error}"
+        ) from None
 
 
 def filled(allocation: Allocation, bandwidth_hz: Floats, view: InstantaneousView | StatisticalView) -> Checked:
@@ -71,6 +75,7 @@ def filled(allocation: Allocation, bandwidth_hz: Floats, view: InstantaneousView
         weight=None if allocation.weight is None else _checked_weight(allocation.weight, bandwidth_hz > 0),
         settings=allocation.settings,
         extra=allocation.extra,
+        phases=None if allocation.phases is None else view.turned(allocation.phases).phases,
         is_timetable=is_timetable,
         deadline_s=deadline_s,
     )

@@ -69,4 +69,6 @@ class Cohort:
         if len(self.clients) and math.isnan(self.capacitance[0]):  # only the compute times are real
             fields["cycles"] = fields["cpu_hz"] = self.capacitance
         fields["_coefficients"] = lambda: estimate.scaled(mean_snr)
+        if estimate.surface is not None:
+            fields |= {"surface": np.sqrt(mean_snr[:, 0]) * estimate.surface, "phase_bits": estimate.phase_bits}
         return kind._sharing(fields | self.facts | own)

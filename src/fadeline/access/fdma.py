@@ -21,7 +21,7 @@ class Fdma(Access):
     offers = (InstantaneousView, StatisticalView, ConditionalView, View)
 
     def check(self, allocation: object, view: AnyView) -> Checked:
-        given = checks.without(allocation, "radio.access = fdma", "block", "receiver_gain", "extra")
+        given = checks.without(allocation, "radio.access = fdma", "block", "receiver_gain", "beam", "extra")
         bandwidth_hz = view.link.granted_hz(checks.numbers("bandwidth_hz", given.bandwidth_hz, len(view)))
         checked, total_hz = checks.filled(given, bandwidth_hz, view), view.bandwidth_hz
         if (peak_hz := checked.peak_hz()) > total_hz * (1 + TOLERANCE):

@@ -36,6 +36,10 @@ _IGNORED = (
     "radio.access",
     "ofdma",
     "aircomp",
+    "sdma",
+    "noma",
+    "ris.bits",
+    "ris.position",
     "downlink",
     "nr",
 )

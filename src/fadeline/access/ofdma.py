@@ -15,10 +15,11 @@ from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Floats
 from fadeline.channel.state import ChannelState
 from fadeline.errors import InputError, SchemeError
-from fadeline.keys import Count, KeyGroup, NonNegative
+from fadeline.keys import Count, KeyGroup, NonNegative, Whole
 from fadeline.part import Part
 from fadeline.radio.link import Link, decibels, packet_error
 from fadeline.schemes import BlockView, InstantaneousView, View
+from fadeline.schemes.views import TOLERANCE
 from fadeline.streams import Purpose, uniform
 from fadeline.traits import Trait
 from fadeline.units import INTERFERENCE
@@ -39,6 +40,7 @@ class OfdmaOptions(KeyGroup):
     blocks: Annotated[Count, Field(le=100_000)] = 10
     interference_w: Annotated[float, INTERFERENCE] | tuple[float, ...] = Field(0.0, alias="interference")
     error_threshold: NonNegative = 1.0
+    retransmissions: Annotated[Whole, Field(le=64)] = 0
     _parsed = field_validator("interference_w", mode="before")(_powers)
 
 
@@ -50,16 +52,16 @@ class Ofdma(Access):
 
     def __init__(self, options: OfdmaOptions) -> None:
         self.subchannels, self._threshold = options.blocks, options.error_threshold
-        self._interference_w = np.resize(options.interference_w, options.blocks)
+        self._interference_w, self._retries = np.resize(options.interference_w, options.blocks), options.retransmissions
 
     def view(self, kind: type[View], cohort: Cohort) -> BlockView:
         channel = cohort.channel.estimate
         sinr, mean = self._sinr(channel), channel.mean_snr[..., None, None] / self._disturbance(channel)[:, None]
         own = {"sinr": sinr, "snr": sinr.max(axis=1), "error_threshold": self._threshold, "link": _on_a_block(channel)}
-        return cohort.instantaneous(BlockView, mean, **own)
+        return cohort.instantaneous(BlockView, mean, retransmissions=self._retries, **own)
 
     def check(self, allocation: object, view: BlockView) -> Checked:
-        given = checks.without(allocation, "radio.access = ofdma", "start_s", "end_s", "receiver_gain", "extra")
+        given = checks.without(allocation, "radio.access = ofdma", "start_s", "end_s", "receiver_gain", "beam", "extra")
         if given.block is None and len(view):
             raise SchemeError("returned no block. Under OFDMA, return Allocation(block=...), with -1 for no block.")
         block = np.asarray(given.block if len(view) else [])
@@ -93,15 +95,37 @@ class Ofdma(Access):
         played, sinr = super().play(allocation, view, channel), self._held(allocation, channel)
         error, block = packet_error(sinr, self._threshold), np.asarray(allocation.block)
         is_lost = played.active & (uniform(channel.seed, Purpose.PACKET_ERROR, channel.round, channel.clients) < error)
+        if self._retries:
+            error = packet_error(sinr, self._threshold, most := self._most_tries(played, allocation, view))
+            tries, is_lost = self._tried(channel, sinr, most, is_lost)
+            played.end_s = np.where(tries > 1, played.start_s + tries * (played.end_s - played.start_s), played.end_s)
+            played.upload_j = played.upload_j * tries
         with np.errstate(divide="ignore"):
             held = {"block": block.astype(object), "sinr_db": decibels(sinr), "packet_error": error}
         played.columns = {name: np.where(block >= 0, values, np.nan) for name, values in held.items()}
         played.columns["lost"], played.active = is_lost.astype(int), played.active & ~is_lost
+        played.columns |= {"tries": tries * (played.start_s >= 0)} if self._retries else {}
         return played
 
     def score(self, allocation: Checked, view: BlockView, channel: ChannelState) -> Floats:
-        in_time = super().play(allocation, view, channel.estimate).active
-        return in_time * (1 - packet_error(self._held(allocation, channel.estimate), self._threshold))
+        played = super().play(allocation, view, channel.estimate)
+        tries = self._most_tries(played, allocation, view) if self._retries else None
+        return played.active * (1 - packet_error(self._held(allocation, channel.estimate), self._threshold, tries))
+
+    def _most_tries(self, first: Transfers, allocation: Checked, view: BlockView) -> Floats:
+        """A try is begun only if time and energy last for all of it."""
+        longest_s = np.minimum(
+            view.deadline_s - first.start_s, view.affordable_s(allocation.power_w, allocation.cpu_hz)
+        )
+        fitting = np.where(first.active, longest_s / (first.end_s - first.start_s), 1.0)
+        return np.asarray(np.clip(np.floor(fitting + TOLERANCE), 1, 1 + self._retries))
+
+    def _tried(self, channel: ChannelState, sinr: Floats, most: Floats, is_lost: Bools) -> tuple[Any, Bools]:
+        """How often each client sent, and whether its packet is lost after all. The server adds the tries' SINRs."""
+        keys = channel.clients + (np.arange(1 + self._retries)[:, None] << 32)
+        fades = -np.log1p(-uniform(channel.seed, Purpose.PACKET_ERROR, channel.round, keys))
+        needed = np.where(is_lost, np.maximum(1 + (sinr * fades.cumsum(axis=0) < self._threshold).sum(axis=0), 2), 1)
+        return np.minimum(needed, most).astype(np.int64), needed > most
 
     def _disturbance(self, channel: ChannelState) -> Floats:
         """Each block's noise and interference, over the noise that SNRs are quoted with."""
@@ -128,7 +152,7 @@ def _on_a_block(channel: ChannelState) -> Link:
 def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
     blocks, listed = scenario.ofdma.blocks, np.size(scenario.ofdma.interference_w)
     check_fades(scenario, blocks)
-    if scenario.network.fleet and np.any(scenario.ofdma.interference_w):
+    if scenario.network.fleet and scenario.cell.placement != "table" and np.any(scenario.ofdma.interference_w):
         raise InputError("ofdma.interference is in watts, but a fleet table gives only SNRs. Leave one of them out.")
     if 1 < listed < blocks:
         raise InputError(f"ofdma.interference has {listed} powers for {blocks} blocks. Give as many, or one.")
@@ -136,6 +160,6 @@ def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
         yield f"ofdma.interference has {listed} powers for {blocks} blocks, so they are cut short."
 
 
-PART = Part(
-    "radio.access", "ofdma", Ofdma, OfdmaOptions, (Trait.SUBCHANNELS,), {}, NOT_WITH_SUBCHANNELS, "ofdma", _check
-)
+_ONE_FADE = "Under {part} a block has one fade for a whole upload, with no surface, so it cannot use {other}."
+_REFUSES = NOT_WITH_SUBCHANNELS | dict.fromkeys((Trait.MOVES, Trait.HAS_SURFACE), _ONE_FADE)
+PART = Part("radio.access", "ofdma", Ofdma, OfdmaOptions, (Trait.SUBCHANNELS,), {}, _REFUSES, "ofdma", _check)

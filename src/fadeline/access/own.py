@@ -90,7 +90,7 @@ class OwnAccess(Access):
     @staticmethod
     def _filled(allocation: object, view: InstantaneousView) -> Checked:
         given = checks.without(
-            allocation, "a mode of your own, which reads Allocation(extra=...)", "block", "receiver_gain"
+            allocation, "a mode of your own, which reads Allocation(extra=...)", "block", "receiver_gain", "beam"
         )
         bandwidth_hz = checks.numbers("bandwidth_hz", given.bandwidth_hz, len(view), may_be_one=True)
         checked = checks.filled(given, bandwidth_hz, view)
@@ -107,4 +107,6 @@ def _protect(record: object) -> None:
 
 
 _REFUSES = {trait: NOT_WITH_SUBCHANNELS[trait] for trait in (Trait.WHOLE_BLOCKS, Trait.PLANNING)}
-PART = Part("radio.access", "file.py:Mode", OwnAccess, traits=(Trait.REMEMBERS,), refuses=_REFUSES)
+PART = Part(
+    "radio.access", "file.py:Mode", OwnAccess, traits=(Trait.REMEMBERS, Trait.SHARES_THE_BAND), refuses=_REFUSES
+)

@@ -29,9 +29,10 @@ NOT_WITH_SUBCHANNELS = {
 
 def check_fades(scenario: "Scenario", subchannels: int) -> None:
     """Refuse a round that would have more fades than can be drawn quickly."""
-    if scenario.network.per_round * subchannels > _MOST_FADES:
+    if scenario.network.per_round * subchannels * (scenario.radio.antennas or 1) > _MOST_FADES:
         raise InputError(
-            f"Under {scenario.radio.access}, network.per_round times the sub-channels may be at most {_MOST_FADES:,}."
+            f"Under {scenario.radio.access}, network.per_round times the sub-channels may be at most {_MOST_FADES:,}, "
+            "and so may that times radio.antennas."
         )
 
 
@@ -69,13 +70,15 @@ class Access:
 
     def score(self, allocation: Checked, view: Any, channel: ChannelState) -> Floats:
         """Each client's probability of getting through, on what the view knows."""
-        return self.play(allocation, view, channel.estimate).active.astype(float)
+        seen = replace(channel.estimate, course=None) if channel.course else channel.estimate
+        return self.play(allocation, view, seen).active.astype(float)
 
 
 def referee(access: Access, allocation: Checked, view: InstantaneousView, channel: ChannelState) -> Transfers:
     """Play a round on the true channels (eqs. 7 and 8). The view gives the clients' computing, payloads and budgets.
 
-    Nobody sends before its computing ends, or after its slot, the deadline or its energy. A client without bandwidth is
+    Nobody sends before its computing ends, or after its slot, the deadline, its energy or its coverage.
+    A client without bandwidth is
     told so, and neither computes nor sends. Any other pays for all that it did.
     """
     is_granted, (compute_s, cpu_hz, compute_j) = allocation.bandwidth_hz > 0, computing(allocation, view)
@@ -87,8 +90,16 @@ def referee(access: Access, allocation: Checked, view: InstantaneousView, channe
     cut_off = np.minimum(allocation.end_s, view.deadline_s)
     if view._has_budgets:
         cut_off = np.minimum(cut_off, start + view.affordable_s(allocation.power_w, allocation.cpu_hz))
+    if channel.course:
+        cut_off = np.minimum(cut_off, view.in_range_s)
     began = is_granted & (start < cut_off)
-    if access.is_orthogonal:
+    if channel.course:
+        rates_bps = access.rate_bps(allocation, channel.sliced(), began)
+        finish = (
+            _over_slices(rates_bps, channel.course.span_s, start + view.downlink_s, view.payload_bits) - view.downlink_s
+        )
+        active = began & (finish <= cut_off + slack_s)
+    elif access.is_orthogonal:
         with np.errstate(divide="ignore", over="ignore"):
             finish = start + view.payload_bits / access.rate_bps(allocation, channel, began)
         active = began & (finish <= cut_off + slack_s)
@@ -125,6 +136,18 @@ def send(
     needs_s = np.divide(bits, rate_bps, out=np.full(len(bits), np.inf), where=rate_bps > 1e-100)
     span_s = min(most_s, float(needs_s.min()))
     return span_s, np.where(needs_s <= span_s + slack_s, 0.0, bits - rate_bps * span_s)
+
+
+def _over_slices(rates_bps: Floats, span_s: float, start_s: Floats, payload_bits: Floats) -> Floats:
+    """When each client has sent all, at rates of [slices, clients] that cut the span evenly. Else it is infinite."""
+    slice_s, clients = span_s / len(rates_bps), np.arange(len(start_s))
+    sent = rates_bps.cumsum(axis=0) * slice_s
+    first = np.minimum(start_s / slice_s, len(sent) - 1).astype(np.int64)
+    needed = payload_bits + sent[first, clients] - rates_bps[first, clients] * ((first + 1) * slice_s - start_s)
+    last = np.minimum((sent < needed).sum(axis=0), len(sent) - 1)
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):  # the last rate holds past the span's end
+        finish_s = (last + 1) * slice_s - (sent[last, clients] - needed) / rates_bps[last, clients]
+    return np.where(np.isnan(finish_s), np.inf, finish_s)
 
 
 def _by_events(

@@ -1,14 +1,26 @@
-"""The keys of the radio and of the cell."""
+"""The keys of the radio, of the cell, of mobility and of a reflecting surface."""
 
 import math
 import numbers
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
-from fadeline.keys import Column, Count, Decibels, Hertz, KeyGroup, Metres, Penalty, Positive, Watts, WattsPerHertz
-from fadeline.units import AGE, DOPPLER
+from fadeline.keys import (
+    Column,
+    Count,
+    Decibels,
+    Hertz,
+    KeyGroup,
+    Metres,
+    Penalty,
+    Positive,
+    Seconds,
+    Watts,
+    WattsPerHertz,
+)
+from fadeline.units import AGE, COORDINATE, DOPPLER, SPEED
 from fadeline.usercode.sources import is_users
 
 
@@ -26,6 +38,31 @@ def _markers(given: object) -> tuple[float | str, ...]:
         elif text != "none":
             words.add(text)
     return (*sorted(values), *sorted(words))
+
+
+def _position(given: object) -> tuple[float, ...] | None:
+    if given is not None and not (isinstance(given, list | tuple) and len(given) in (2, 3)):
+        raise ValueError("give [x, y] or [x, y, height], in metres.")
+    return given and tuple(map(COORDINATE.parse, given))  # type: ignore[return-value]
+
+
+def _speeds(given: object) -> float | tuple[float, ...]:
+    is_range = isinstance(given, list | tuple)
+    speeds = tuple(map(SPEED.parse, given if isinstance(given, list | tuple) else [given]))
+    if len(speeds) != 1 + is_range or speeds[0] > speeds[-1] or speeds[-1] > FASTEST_M_PER_S:
+        raise ValueError(
+            f'give a speed, or a rising range such as ["10 km/h", "50 km/h"], up to {FASTEST_M_PER_S} m/s.'
+        )
+    return speeds if is_range else speeds[0]
+
+
+def names_a_site(channel: str) -> bool:
+    """Whether radio.channel is a file of gains or coefficients."""
+    return channel.lower().endswith(".npz")
+
+
+FASTEST_M_PER_S = 150
+Position = Annotated[tuple[float, ...] | None, BeforeValidator(_position)]
 
 
 class Radio(KeyGroup):
@@ -52,7 +89,8 @@ class Radio(KeyGroup):
     @property
     def is_modelled(self) -> bool:
         """Whether the channel fades by a model, which estimates can be wrong about."""
-        return self.traces is None and not is_users(self.channel) and self.fading != "none"
+        is_own = is_users(self.channel) and not names_a_site(self.channel)
+        return self.traces is None and not is_own and self.fading != "none"
 
     @property
     def knows_channel(self) -> bool:
@@ -60,7 +98,11 @@ class Radio(KeyGroup):
 
 
 class Cell(KeyGroup):
-    path_loss: Literal["paper", "log-distance", "macro", "uma", "umi"] = "paper"
+    path_loss: Literal[
+        "paper", "log-distance", "macro", "uma", "umi", "inf-sl", "inf-dl", "inf-sh", "inf-dh", "air-to-ground"
+    ] = "paper"
+    placement: Literal["random", "table"] = "random"
+    position_m: Position = Field(None, alias="position")
     radius_m: Metres = Field(250.0, alias="radius")
     min_distance_m: Metres = Field(35.0, alias="min_distance")
     carrier_hz: Hertz = Field(3.5e9, alias="carrier")
@@ -71,3 +113,31 @@ class Cell(KeyGroup):
     loss_at_1m_db: Annotated[Decibels, Field(ge=0)] | None = None
     shadowing_db: Annotated[Penalty, Field(le=30)] | None = None
     antenna_gain_db: Decibels = 0.0
+
+
+class SpeedOptions(KeyGroup):
+    speed_m_per_s: Annotated[float, SPEED] | tuple[float, ...] = Field(10.0, alias="speed")
+    _parsed = field_validator("speed_m_per_s", mode="before")(_speeds)
+
+
+class TraceOptions(KeyGroup):
+    trace: str | None = None
+    max_gap_s: Seconds | None = Field(None, alias="max_gap")
+
+
+class PathOptions(KeyGroup):
+    shadowing_distance_m: Metres = Field(50.0, alias="shadowing_distance")
+
+
+class ModelledPathOptions(SpeedOptions, PathOptions):
+    pass
+
+
+class TracedPathOptions(TraceOptions, PathOptions):
+    pass
+
+
+class Surface(KeyGroup):
+    elements: Annotated[Count, Field(le=4096)] | None = None
+    bits: Annotated[Count, Field(le=8)] | None = None
+    position_m: Position = Field(None, alias="position")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fadeline.arrays import Complexes, Floats, Ints
 from fadeline.channel.keys import Cell, Radio
-from fadeline.channel.placement import check_cell, mean_gain
+from fadeline.channel.placement import bearing, check_cell, mean_gain, random_places
 from fadeline.channel.state import ChannelState
 from fadeline.errors import InputError
 from fadeline.radio.fading import Empirical, Fading, Rayleigh, Rician, Steady
@@ -17,13 +17,14 @@ from fadeline.radio.link import from_decibels
 from fadeline.streams import Purpose, uniform
 from fadeline.tables.traces import Traces
 
-_SINUSOIDS = 128
+SINUSOIDS = 128
+_ANTENNA_STEP = 0x5851F42D4C957F2D  # large and odd, so its multiples wrap around and meet no other key
 _AT_ONCE = 2**14  # with a Doppler shift, each fade is a sum of many waves
 
 
 @dataclass(frozen=True)
 class ChannelModel:
-    """Fading about given means. Sub-channels fade independently, and the first has the fade that FDMA would meet."""
+    """Fading about given means. Sub-channels and antennas fade independently, and the first has the fade that FDMA would meet."""
 
     radio: Radio
     seed: int = 0
@@ -31,58 +32,102 @@ class ChannelModel:
     """At the receiver, over the bandwidth that SNRs are quoted for. It is NaN where a file gives the SNRs."""
 
     def __post_init__(self) -> None:
-        if self.radio.estimate_age_s and self.radio.doppler_hz is None and self.radio.is_modelled:
+        if self.radio.estimate_age_s and not self._has_doppler and self.radio.is_modelled:
             raise InputError("radio.estimate_age needs radio.doppler, which says how fast an estimate goes stale.")
 
     @property
     def draws_ahead(self) -> bool:
         """Whether time plays no part and estimates are right, so that `draw` can be given a round for each client."""
-        return self.radio.doppler_hz is None and self.radio.is_modelled and self.radio.knows_channel
+        return not self._has_doppler and self.radio.is_modelled and self.radio.knows_channel and self.antennas == 1
 
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
         """Of each client's SNR at this power."""
         raise NotImplementedError("only a table knows its clients' means")
 
+    @property
+    def antennas(self) -> int:
+        return self.radio.antennas or 1
+
     def about(self, mean_snr: Floats) -> Fading:
+        """For this mean at each antenna. The base station combines them, so their SNRs add."""
+        total = mean_snr if self.antennas == 1 else mean_snr * self.antennas
         if self.radio.fading == "none":
-            return Steady(mean_snr)
-        if self.radio.fading == "rayleigh":
-            return Rayleigh(mean_snr)
-        return Rician(mean_snr * (1 - self._scattered), mean_snr * self._scattered)
+            return Steady(total)
+        if self.radio.fading == "rayleigh" and self.antennas == 1:
+            return Rayleigh(total)
+        return Rician(total * (1 - self._scattered), total * self._scattered, self.antennas)
+
+    def in_range_s(self, time_s: float, clients: Ints, span_s: float) -> Floats:
+        """For how long each client stays in coverage. It is infinite if that is the whole span."""
+        return np.full(len(clients), np.inf)
 
     def draw(
         self, round_: int, time_s: float, clients: Ints, fading: Fading, power_w: Floats, subchannels: int | None = None
     ) -> ChannelState:
         """`fading` is the clients' distribution. Without `subchannels`, the caller wants only each client's SNR."""
-        radio, mean, shape = self.radio, fading.mean_snr, (len(clients), 1, subchannels or 1, 1)
-        keys = clients if shape[2] == 1 else (clients[:, None] + (np.arange(shape[2]) << 32)).ravel()
+        radio, mean, shape = self.radio, fading.mean_snr, (len(clients), 1, subchannels or 1, self.antennas)
+        keys, unit = fade_keys(clients, *shape[2:]), self.antennas**-0.5
         if isinstance(fading, Steady):
-            return self._state(round_, clients, mean, np.ones(shape))
-        if radio.doppler_hz is None and radio.fading == "rayleigh" and radio.knows_channel:
+            fixed = np.broadcast_to(unit * self._direct(time_s, clients, subchannels), shape)
+            return self._state(round_, clients, mean, np.abs(fixed) ** 2, coefficients=lambda: fixed + 0j)
+        if not self._has_doppler and radio.fading == "rayleigh" and radio.knows_channel:
             gain = -np.log(uniform(self.seed, Purpose.FADE, round_, keys)).reshape(shape)
-            phases = lambda: self._waves(round_, time_s, keys)[0].reshape(shape)  # noqa: E731
-            return self._state(round_, clients, mean, gain, coefficients=phases)
+            phases = lambda: unit * self._waves(round_, time_s, keys)[0].reshape(shape)  # noqa: E731
+            return self._state(round_, clients, mean, gain if unit == 1 else gain / self.antennas, coefficients=phases)
         parts = np.split(keys, range(_AT_ONCE, len(keys), _AT_ONCE))
-        now, then = np.concatenate([self._waves(round_, time_s, part) for part in parts], axis=1)
-        direct, scattered = np.sqrt(1 - self._scattered), self._scattered
-        true = (direct + np.sqrt(scattered) * now).reshape(shape)
+        cycles = np.split(self._cycles(time_s, clients, shape), range(_AT_ONCE, len(keys), _AT_ONCE), axis=1)
+        now, then = np.concatenate([self._waves(round_, *each) for each in zip(cycles, parts, strict=True)], axis=1)
+        direct, scattered = (
+            unit * np.sqrt(1 - self._scattered) * self._direct(time_s, clients, subchannels),
+            self._scattered,
+        )
+        true = direct + (unit * np.sqrt(scattered) * now).reshape(shape)
         state = self._state(round_, clients, mean, np.abs(true) ** 2, coefficients=lambda: true)
         if radio.knows_channel:
             return state
         from scipy.special import j0
 
         noise = 0.0 if radio.estimate_noise_db is None else 10 ** (radio.estimate_noise_db / 10)
-        error = _gaussian(self.seed, (Purpose.ESTIMATE, Purpose.ESTIMATE_PHASE), round_, keys)
-        seen = (np.sqrt(scattered) * then + np.sqrt(noise) * error).reshape(shape)
+        error = gaussian(self.seed, (Purpose.ESTIMATE, Purpose.ESTIMATE_PHASE), round_, keys)
+        seen = unit * (np.sqrt(scattered) * then + np.sqrt(noise) * error).reshape(shape)
         state.estimated = self._state(
             round_, clients, mean, np.abs(direct + seen) ** 2, coefficients=lambda: direct + seen
         )
         # The truth and the estimate are jointly Gaussian, so given one, the other is Gaussian about a fixed wave.
-        covariance = scattered * j0(2 * np.pi * (radio.doppler_hz or 0.0) * radio.estimate_age_s)
+        covariance = scattered * j0(2 * np.pi * self._aged_cycles(time_s, clients))
         factor = covariance / (scattered + noise)
-        fixed, rest = np.abs(direct + factor * seen[:, 0, 0, 0]) ** 2, max(scattered - factor * covariance, 1e-16)
-        state.given_estimate = Rician(mean * fixed, mean * rest)
+        known = (np.abs(direct + np.reshape(factor, (-1, 1, 1, 1)) * seen) ** 2)[:, 0, 0].sum(axis=1)
+        state.given_estimate = Rician(mean * known, mean * np.maximum(scattered - factor * covariance, 1e-16), shape[3])
         return state
+
+    def _direct(self, time_s: float, clients: Ints, subchannels: int | None) -> Any:
+        """The wave that does not fade, with a mean power of one, to broadcast with `ChannelState.gain`.
+
+        The antennas stand in a row along y, half a wavelength apart.
+        """
+        if self.antennas == 1:
+            return 1.0
+        steps = np.sin(self._bearing(time_s, clients))[:, None, None, None] * np.arange(self.antennas)
+        return np.exp(1j * np.pi * steps)
+
+    def _bearing(self, time_s: float, clients: Ints) -> Floats:
+        return bearing(self.seed, clients)
+
+    @property
+    def _has_doppler(self) -> bool:
+        return self.radio.doppler_hz is not None
+
+    def _travelled(self, times_s: Floats, clients: Ints) -> Floats:
+        """How many wavelengths each client has moved by these times, as [times, clients or 1]."""
+        return (self.radio.doppler_hz or 0.0) * times_s[:, None]
+
+    def _cycles(self, time_s: float, clients: Ints, shape: tuple[int, ...]) -> Floats:
+        """The same for each fade, now and when it was estimated."""
+        travelled = self._travelled(np.array([time_s, time_s - self.radio.estimate_age_s]), clients)
+        return np.repeat(np.broadcast_to(travelled, (2, len(clients))), math.prod(shape[1:]), axis=1)
+
+    def _aged_cycles(self, time_s: float, clients: Ints) -> Any:
+        return (self.radio.doppler_hz or 0.0) * self.radio.estimate_age_s
 
     def _state(self, round_: int, clients: Ints, mean_snr: Floats, gain: Floats, **more: Any) -> ChannelState:
         more.setdefault("serving_cell", np.zeros(len(clients), np.int64))
@@ -91,11 +136,14 @@ class ChannelModel:
             mean_snr=means, gain=gain, clients=clients, seed=self.seed, round=round_, noise_w=self.noise_w, **more
         )
 
-    def _waves(self, round_: int, time_s: float, keys: Ints) -> list[Complexes]:
+    def _waves(self, round_: int, cycles: Any, keys: Ints) -> list[Complexes]:
         """The scattered wave as it is now, and as it was when it was estimated."""
-        if self.radio.doppler_hz is None:
-            return [_gaussian(self.seed, (Purpose.FADE, Purpose.FADE_PHASE), round_, keys)] * 2
-        return _jakes(self.seed, keys, self.radio.doppler_hz, [time_s, time_s - self.radio.estimate_age_s])
+        if not self._has_doppler:
+            return [gaussian(self.seed, (Purpose.FADE, Purpose.FADE_PHASE), round_, keys)] * 2
+        slopes, phases = sinusoids(self.seed, keys)
+        return [
+            np.exp(2j * np.pi * (slopes * each[:, None] + phases)).sum(axis=1) / np.sqrt(SINUSOIDS) for each in cycles
+        ]
 
     @property
     def _scattered(self) -> float:
@@ -109,13 +157,29 @@ class PlacedChannel(ChannelModel):
 
     cell: Cell
     fleet_size: int
+    table: Floats | None = None
+    """Every client's place, as [clients, 3], if they are not random."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_cell(self.cell)
 
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
-        return self.about(power_w * mean_gain(self.cell, self.seed, self.fleet_size, clients) / self.noise_w)
+        places = None if self.table is None else self.table[clients]
+        return self.about(power_w * mean_gain(self.cell, self.seed, self.fleet_size, clients, places) / self.noise_w)
+
+    def places(self, time_s: float, clients: Ints) -> Floats:
+        """[clients, 3], in metres from the foot of the base station."""
+        return random_places(self.cell, self.seed, clients) if self.table is None else self.table[clients]
+
+    def _bearing(self, time_s: float, clients: Ints) -> Floats:
+        x_m, y_m, _ = self.places(time_s, clients).T
+        return np.asarray(np.arctan2(y_m, x_m))
+
+    def _state(self, round_: int, clients: Ints, mean_snr: Floats, gain: Floats, **more: Any) -> ChannelState:
+        return super()._state(
+            round_, clients, mean_snr, gain, places=None if self.table is None else self.table[clients], **more
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,19 +209,26 @@ class TracedChannel(ChannelModel):
         return Empirical.of(self._samples, np.arange(len(self._samples)))
 
 
-def _gaussian(seed: int, purposes: tuple[Purpose, Purpose], round_: int, clients: Ints) -> Complexes:
+def fade_keys(clients: Ints, subchannels: int, antennas: int) -> Ints:
+    """One for each client, sub-channel and antenna, in that order. A client's first is its own number."""
+    if subchannels == antennas == 1:
+        return clients
+    apart = (np.arange(subchannels)[:, None] << 32) + np.arange(antennas) * _ANTENNA_STEP
+    return (clients[:, None, None] + apart).ravel()
+
+
+def gaussian(seed: int, purposes: tuple[Purpose, Purpose], round_: int, keys: Ints) -> Complexes:
     """Circular, of unit power."""
-    power, phase = (uniform(seed, purpose, round_, clients) for purpose in purposes)
+    power, phase = (uniform(seed, purpose, round_, keys) for purpose in purposes)
     return np.asarray(np.sqrt(-np.log(power)) * np.exp(2j * np.pi * phase))
 
 
-def _jakes(seed: int, clients: Ints, doppler_hz: float, times_s: list[float]) -> list[Complexes]:
-    """Waves from all around, each with a lasting phase. The sum is a function of time alone, with no recursion.
+def sinusoids(seed: int, keys: Ints) -> tuple[Floats, Floats]:
+    """Waves from all around: the cycles that each turns by in a wavelength of travel, and its lasting phase.
 
-    It has unit power, is Gaussian but for a term in 1 / 128, and has the autocorrelation J0(2 pi f_d t).
+    Their sum is a function of the distance x alone, with no recursion. It has unit power, is Gaussian but for a term in
+    1 / 128, and has the autocorrelation J0(2 pi x / wavelength), which is J0(2 pi f_d t).
     """
-    waves = np.arange(_SINUSOIDS)
-    angles = np.pi * (waves + uniform(seed, Purpose.WAVE_ANGLE, 0, clients)[:, None]) / _SINUSOIDS
-    phases = uniform(seed, Purpose.WAVE_PHASE, 0, clients[:, None] * _SINUSOIDS + waves)
-    shifts_hz = doppler_hz * np.cos(angles)
-    return [np.exp(2j * np.pi * (shifts_hz * t + phases)).sum(axis=1) / np.sqrt(_SINUSOIDS) for t in times_s]
+    waves = np.arange(SINUSOIDS)
+    angles = np.pi * (waves + uniform(seed, Purpose.WAVE_ANGLE, 0, keys)[:, None]) / SINUSOIDS
+    return np.cos(angles), uniform(seed, Purpose.WAVE_PHASE, 0, keys[:, None] * SINUSOIDS + waves)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fadeline.arrays import Complexes, Floats, Ints
 from fadeline.channel.models import ChannelModel
-from fadeline.channel.state import ChannelState
+from fadeline.channel.state import LEAST_SNR, ChannelState
 from fadeline.errors import HookError
 from fadeline.part import Part
 from fadeline.radio.fading import Empirical, Fading, Steady
@@ -19,9 +19,8 @@ from fadeline.usercode.hooks import Hook
 from fadeline.usercode.sources import SourceFunction
 
 KEY = "radio.channel"
-PARTS = Part(KEY, "model", None), Part(KEY, "file.py:channel", None)
+PARTS = Part(KEY, "model", None), Part(KEY, "file.npz", None), Part(KEY, "file.py:channel", None)
 _SAMPLES, _MOST_KEPT = 400, 20_000
-_LEAST_SNR = 1e-30  # stands for no gain at all, which has no value in decibels
 
 
 class _Watched(Context):
@@ -65,7 +64,7 @@ class OwnChannel(ChannelModel):
 
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
         gains = [self._samples(round_, time_s, client) for client in clients.tolist()]
-        snr = [np.maximum(each * power / self.noise_w, _LEAST_SNR) for each, power in zip(gains, power_w, strict=True)]
+        snr = [np.maximum(each * power / self.noise_w, LEAST_SNR) for each, power in zip(gains, power_w, strict=True)]
         if all(len(each) == 1 for each in snr):
             return Steady(np.array([each[0] for each in snr]))
         return Empirical.of(snr, np.arange(len(snr)))
@@ -88,7 +87,7 @@ class OwnChannel(ChannelModel):
         h = np.broadcast_to(h, (*h.shape[:2], subchannels or h.shape[2], h.shape[3]))
         mean, serving_cell = fading.mean_snr[:, None, None, None], _power_gain(h).argmax(axis=1)
         unit = h * np.sqrt(power_w[:, None, None, None] / self.noise_w / mean)
-        gain = np.maximum(np.abs(unit) ** 2, _LEAST_SNR / mean)
+        gain = np.maximum(np.abs(unit) ** 2, LEAST_SNR / mean)
         return self._state(round_, clients, fading.mean_snr, gain, coefficients=lambda: unit, serving_cell=serving_cell)
 
     def _samples(self, round_: int, time_s: float, client: int) -> Floats:

@@ -12,6 +12,19 @@ from fadeline.arrays import Bools, Complexes, Floats, Ints
 from fadeline.radio.fading import Fading
 from fadeline.radio.link import Link
 
+LEAST_SNR = 1e-30  # stands for no gain at all, which has no value in decibels
+
+
+@dataclass(frozen=True)
+class Course:
+    """Moving clients' channels over one round, whose time is cut into equal slices."""
+
+    span_s: float
+    in_range_s: Floats
+    """[clients]: for how long each stays in coverage. It is infinite if that is the whole span."""
+    snr: Callable[[], Floats]
+    """Gives [slices, clients], on the scale of `quoted_snr`."""
+
 
 @dataclass(eq=False, kw_only=True)
 class ChannelState:
@@ -45,6 +58,13 @@ class ChannelState:
     """Its `rate_bps(bandwidth_hz, quoted_snr)` is the scenario's rate, with its gap and its cap."""
     undecoded: Bools | bool = False
     """[clients]. Those who are known to fail in this round, so that a receiver cannot cancel their signals."""
+    surface: Complexes | None = None
+    """[clients, elements, antennas]: what each element of a reflecting surface adds to the coefficients, unturned."""
+    phase_bits: int | None = None
+    course: "Course | None" = None
+    """What follows in the round, if clients move. All else is then as it is when the round begins."""
+    places: Floats | None = None
+    """[clients, 3], in metres, if a file or a motion gives them."""
 
     @classmethod
     def known(cls, snr: Floats) -> Self:
@@ -55,6 +75,7 @@ class ChannelState:
         """One round's, of a state that was drawn for several. That has no estimate apart from the truth."""
         arrays = "mean_snr", "gain", "serving_cell", "clients", "max_power_w", "quoted_snr"
         own = {name: getattr(self, name)[rows] for name in arrays}
+        own["places"] = None if self.places is None else self.places[rows]
         vars(state := object.__new__(type(self))).update(vars(self), round=round_, **own)
         if whole := self.coefficients:
             state.coefficients = lambda: whole()[rows]
@@ -71,7 +92,22 @@ class ChannelState:
         if self.estimated is None:
             return self
         seen = self.estimated
-        return replace(self, gain=seen.gain, coefficients=seen.coefficients, estimated=None, given_estimate=None)
+        own = {name: getattr(seen, name) for name in ("gain", "coefficients", "surface")}
+        return replace(self, **own, estimated=None, given_estimate=None)
+
+    def turned(self, phases: Floats | None) -> "ChannelState":
+        """With what the surface reflects when its elements add these phases. Without any, it reflects nothing."""
+        if phases is None or self.surface is None or self.coefficients is None:
+            return self
+        total = self.coefficients() + (np.exp(1j * phases) @ self.surface)[:, None, None]
+        seen = self.estimated and self.estimated.turned(phases)
+        return replace(self, gain=np.abs(total) ** 2, coefficients=lambda: total, surface=None, estimated=seen)
+
+    def sliced(self) -> "ChannelState":
+        """For the rates of a whole course: its `quoted_snr` has a row for each slice."""
+        assert self.course
+        vars(state := replace(self))["quoted_snr"] = self.course.snr()
+        return state
 
     @property
     def serving_mean_snr(self) -> Floats:

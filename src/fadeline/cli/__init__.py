@@ -7,7 +7,7 @@ import typer
 import typer.core
 
 import fadeline
-from fadeline.cli import planning, studies
+from fadeline.cli import planning, studies, tracing
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(studies.run)
@@ -15,6 +15,7 @@ app.command()(planning.allocate)
 app.command()(planning.plan)
 app.command()(studies.report)
 app.command()(studies.reproduce)
+app.command()(tracing.trace)
 
 
 def _show_version(asked: bool) -> None:

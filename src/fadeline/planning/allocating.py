@@ -25,7 +25,7 @@ from fadeline.scenario.schema import Compute, Radio
 from fadeline.scheduling.devices import Devices
 from fadeline.scheduling.fleet import TableFleet
 from fadeline.scheduling.links import NR
-from fadeline.schemes import AirCompView, BlockView, ConditionalView, InstantaneousView, StatisticalView
+from fadeline.schemes import AirCompView, BlockView, ConditionalView, InstantaneousView, SharedView, StatisticalView
 from fadeline.schemes.policy import Policy
 from fadeline.schemes.registry import Scheme, SchemeName
 from fadeline.streams import Purpose, key
@@ -107,7 +107,7 @@ class Question:
         answer, view = self.policy.decide if is_final else self.policy.probe, self.view(bandwidth_hz, deadline_s)
         try:
             allocation = without(
-                answer(replace(view)), "a table, which only shares out the uplink", "settings", "weight"
+                answer(replace(view)), "a table, which only shares out the uplink", "settings", "weight", "phases"
             )
             grants = self.access.check(allocation, view)
             return grants, self.access.score(grants, view, self._cohort.channel)
@@ -150,6 +150,10 @@ def table_scheme(name: SchemeName) -> Scheme:
         raise InputError(f"{scheme.name} needs a model of the estimate's error, which only a scenario has.")
     if {Trait.READS_NORMS, Trait.SETS_PAYLOAD} & {*scheme.traits}:
         raise InputError(f"{scheme.name} goes by the clients' updates, which only a scenario has. Use run.")
+    if issubclass(scheme.view, SharedView) or Trait.NEEDS_SURFACE in scheme.traits:
+        raise InputError(
+            f"{scheme.name} needs a radio.access, antennas or a surface that only a scenario has. Use run."
+        )
     if issubclass(scheme.view, BlockView | AirCompView):
         raise InputError(f"{scheme.name} needs a fade for each sub-channel, which only a scenario has. Use run.")
     return scheme
@@ -189,6 +193,11 @@ def question_for(
     payload_bits = None if payload is None else parse_named("payload", SIZE, payload)
     if payload_bits is not None and "payload_bits" in table.columns:
         warn(f"{table.origin} has a payload_bits column, which is used in place of the payload given.")
+    if table.positions_m is not None:
+        raise InputError(
+            f"{table.origin} has positions and no SNRs, so it needs a cell's path loss. Name it as a scenario's "
+            "network.fleet, and run or plan that scenario."
+        )
     found = table_scheme(scheme)
     check_together([NR] if link.block_hz else [], [(f"the scheme {found.name}", each) for each in found.traits])
     needs: dict[type, list[str]] = {InstantaneousView: ["snr_db", "compute_s"], StatisticalView: ["mean_snr_db"]}

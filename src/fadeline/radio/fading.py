@@ -56,11 +56,13 @@ class Rayleigh(Fading):
 class Rician(Fading):
     """A fixed wave and a scattered one, each given as its share of the mean SNR.
 
-    Their ratio is the K-factor, and P(SNR >= s) = Q1(sqrt(2 K), sqrt(2 s / scattered)), with Marcum's Q-function.
+    Their ratio is the K-factor, and P(SNR >= s) = Q_N(sqrt(2 N K), sqrt(2 N s / scattered)), with Marcum's Q-function.
+    The SNR is the sum over N antennas that fade independently. Without a fixed wave it has a Gamma distribution.
     """
 
     direct: Floats
     scattered: Floats
+    antennas: int = 1
 
     @property
     def mean_snr(self) -> Floats:
@@ -70,22 +72,26 @@ class Rician(Fading):
         from scipy import special
 
         with np.errstate(over="ignore"):
-            level, k_factor = np.broadcast_arrays(snr / self.scattered, self.direct / self.scattered)
-        excess = np.sqrt(level) - np.sqrt(k_factor)
+            each = self.scattered / self.antennas
+            level, k_factor = np.broadcast_arrays(snr / each, self.direct / each)
+        if not self.direct.any():
+            return np.asarray(special.gammaincc(self.antennas, level))
+        excess = np.sqrt(level) - np.sqrt(k_factor + (self.antennas - 1))
         probability = np.array(excess < 0, dtype=float)
         near = np.abs(excess) < _REACH + 1
-        # SciPy's series needs about sqrt(K) terms. Past K = 1e5 the amplitude is normal to 1e-7.
-        exact, normal = near & (k_factor <= 1e5), near & (k_factor > 1e5)
-        probability[exact] = 1 - special.chndtr(2 * level[exact], 2, 2 * k_factor[exact])
+        # SciPy's series needs about sqrt(K) terms. Past K = 1e5 N the amplitude is normal to 1e-6.
+        exact, normal = near & (k_factor <= 1e5 * self.antennas), near & (k_factor > 1e5 * self.antennas)
+        probability[exact] = 1 - special.chndtr(2 * level[exact], 2 * self.antennas, 2 * k_factor[exact])
         probability[normal] = special.erfc(excess[normal] - 0.25 / np.sqrt(k_factor[normal])) / 2
         return probability
 
     def take(self, index: Ints) -> Self:
-        return type(self)(self.direct[index], self.scattered[index])
+        return type(self)(self.direct[index], self.scattered[index], self.antennas)
 
     def landmarks(self) -> Floats:
-        spread = np.array([_REACH, 0, -0.7, -1.2, -1.6, -2, -2.5, -3.5])[:, None] * np.sqrt(self.scattered)
-        return np.asarray(np.maximum(np.sqrt(self.direct) + spread, 0.0) ** 2)
+        each = self.scattered / self.antennas
+        spread = np.array([_REACH, 0, -0.7, -1.2, -1.6, -2, -2.5, -3.5])[:, None] * np.sqrt(each)
+        return np.asarray(np.maximum(np.sqrt(self.direct + (self.antennas - 1) * each) + spread, 0.0) ** 2)
 
 
 @dataclass(frozen=True)

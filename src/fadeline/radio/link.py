@@ -120,10 +120,18 @@ def _efficiency_nats(headroom: Floats) -> Floats:
     return np.asarray(y)
 
 
-def packet_error(sinr: Floats, threshold: float) -> Floats:
-    """1 - exp(-m / SINR), the probability that a packet is lost, for a linear SINR of any shape and the threshold m."""
+def packet_error(sinr: Floats, threshold: float, tries: Floats | None = None) -> Floats:
+    """1 - exp(-m / SINR), the probability that a packet is lost, for a linear SINR of any shape and the threshold m.
+
+    That is the probability that a Rayleigh fade of the packet's own takes the SINR below m. Chase combining adds the
+    SINRs of several `tries`, so the packet is then lost with the probability P(tries, m / SINR), of the Gamma law.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(np.fmax(-np.expm1(-threshold / sinr), 0.0))
+        if tries is None:
+            return np.asarray(np.fmax(-np.expm1(-threshold / sinr), 0.0))
+        from scipy.special import gammainc
+
+        return np.asarray(np.fmax(gammainc(tries, threshold / sinr), 0.0))
 
 
 def decibels(ratio: Floats) -> Floats:

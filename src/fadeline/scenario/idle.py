@@ -4,12 +4,15 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fadeline.channel.keys import names_a_site
+from fadeline.channel.pathloss import BY_SIGHT
 from fadeline.scenario.parts import PART_KEYS, keys_left_idle
 from fadeline.usercode.sources import HUB, is_users
 
 _SWITCHES = (
     *("network.fleet", "radio.traces", "radio.noise_density", "radio.fading"),
     *("cell.path_loss", "cell.loss_at_1m_db", "learning.model", "learning.partition", "nr.spacing", "learning.dataset"),
+    *("cell.placement", "ris.elements"),
     *PART_KEYS,
 )
 _FADING = ("radio.k_factor_db", "radio.doppler", "radio.estimate_age", "radio.estimate_noise_db")
@@ -52,20 +55,35 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     data, is_own = str(settings["learning.dataset"]), is_users(str(settings["radio.channel"]))
     cell = [key for key in settings if key.startswith("cell.")]
     work = [f"compute.{name}" for name in ("cycles_per_sample", "cpu_min", "cpu_max", "samples_per_client")]
-    has_carrier = loss in ("uma", "umi") or (loss == "log-distance" and settings["cell.loss_at_1m_db"] is None)
+    is_site, is_placed = names_a_site(str(settings["radio.channel"])), table and settings["cell.placement"] == "table"
+    is_traced, has_surface = settings["mobility.model"] == "trace", settings["ris.elements"] is not None
+    needs_wavelength = settings["cell.loss_at_1m_db"] is None or has_surface or settings["mobility.model"] != "none"
+    has_carrier = loss in BY_SIGHT or (loss == "log-distance" and needs_wavelength)
     rules = [
-        (table, [*_NOISE, *cell, *work], "the fleet table decides it"),
+        (table, work if is_placed else [*_NOISE, *cell, *work], "the fleet table decides it"),
+        (is_placed, ["cell.radius", "cell.min_distance"], "the fleet table has the places"),
+        (is_traced, ["cell.min_distance"], "mobility.trace has the places"),
+        (not (is_placed or is_traced), ["cell.position"], "it goes with a file of positions"),
+        (not has_surface, ["ris.bits", "ris.position"], "it goes with ris.elements"),
+        (is_site, cell, "radio.channel takes the place of path loss"),
         (not table, ["compute.table_epochs"], "it goes with network.fleet"),
-        (traces, [*_NOISE, *cell, *_FADING, "radio.fading"], "the traces are the channel"),
-        (is_own, [*cell, *_FADING, "radio.fading"], "radio.channel takes the place of path loss and fading"),
-        (not is_own, ["radio.antennas"], "it goes with a radio.channel of your own"),
+        (traces, [*_NOISE, *cell, *_FADING, "radio.fading", "radio.antennas"], "the traces are the channel"),
+        (
+            is_own and not is_site,
+            [*cell, *_FADING, "radio.fading"],
+            "radio.channel takes the place of path loss and fading",
+        ),
         (not traces, _TRACES, "it goes with radio.traces"),
         (density, ["radio.noise_power"], "radio.noise_density is set"),
-        (not (table or traces or density), ["radio.snr_bandwidth"], "it goes with a noise density, a table or traces"),
+        (
+            not ((table and not is_placed) or traces or density),
+            ["radio.snr_bandwidth"],
+            "it goes with a noise density, a table or traces",
+        ),
         (settings["radio.fading"] == "none", _FADING, "radio.fading is none"),
         (settings["radio.fading"] != "rician", ["radio.k_factor_db"], "it goes with rician fading"),
         (loss == "paper", [key for key in cell if key != "cell.path_loss"], "cell.path_loss is paper"),
-        (loss not in ("uma", "umi"), _URBAN, "it goes with uma and umi"),
+        (loss not in BY_SIGHT, _URBAN, "it goes with uma, umi, the factories and air-to-ground"),
         (loss != "log-distance", ["cell.exponent", "cell.loss_at_1m_db"], "it goes with log-distance"),
         (not has_carrier, ["cell.carrier"], "this path loss has its carrier built in"),
         (settings["nr.spacing"] is None, ["nr.uplink_share"], "it goes with nr.spacing"),

@@ -65,14 +65,15 @@ def overlay(below: dict[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def fleet_size(chosen: Mapping[str, Any], origin: str) -> int:
-    size = len(read_fleet(str(chosen["network.fleet"])))
-    if chosen.get("network.clients", size) != size:
+def implied_by_fleet(chosen: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    table = read_fleet(str(chosen["network.fleet"]))
+    if chosen.get("network.clients", len(table)) != len(table):
         raise InputError(
             f"{origin}network.clients is {chosen['network.clients']}, but {chosen['network.fleet']} has "
-            f"{size} clients. Leave network.clients out."
+            f"{len(table)} clients. Leave network.clients out."
         )
-    return size
+    placement = chosen.get("cell.placement", "random" if table.positions_m is None else "table")
+    return {"network.clients": len(table), "cell.placement": placement}
 
 
 def with_data_named(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,7 +94,7 @@ def _named(key: str, value: Any, origin: str) -> Any:
         return name_data(value)
     if key == "upload.stages" and isinstance(value, list | tuple):
         return [_named(key, each, origin) for each in value]
-    if example := {"network.fleet": "fleet.csv", "radio.traces": "logs/*.csv"}.get(key):
+    if example := {"network.fleet": "fleet.csv", "radio.traces": "logs/*.csv", "mobility.trace": "cars.csv"}.get(key):
         advice = f'Save it, and give its path, such as "{example}".'
     elif callable(value) or hasattr(value, "loss") or hasattr(value, "rate_bps"):
         return name_code(key, value)

@@ -10,7 +10,7 @@ from typing import Any
 
 from fadeline.errors import InputError, suggest, warn
 from fadeline.scenario.idle import idle_keys
-from fadeline.scenario.layers import checked_layer, fleet_size, overlay, with_data_named
+from fadeline.scenario.layers import checked_layer, implied_by_fleet, overlay, with_data_named
 from fadeline.scenario.paths import move_paths
 from fadeline.scenario.schema import Scenario, defaults, flatten
 from fadeline.scenario.toml_text import parse_toml, parse_value, shallow
@@ -47,7 +47,7 @@ def load_scenario(source: Source = "demo", overrides: Mapping[str, Any] | None =
     if is_users(str(settings.get("learning.dataset"))) and "learning.partition" in [*chosen, *chosen.get("vary", ())]:
         settings["learning.use_client_ids"] = chosen.get("learning.use_client_ids", False)
     if chosen.get("network.fleet") is not None:
-        settings["network.clients"] = fleet_size(chosen, origin)
+        settings |= implied_by_fleet(chosen, origin)
     swept = settings.get("vary", {})
     if dropped := [key for key in own.get("vary", ()) if key not in swept]:
         warn(f"The sweep that was asked for replaces the file's, so {', '.join(dropped)} is not varied.")

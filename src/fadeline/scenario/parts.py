@@ -3,19 +3,22 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from fadeline.access import aircomp, fdma, ideal, ofdma, own
+from fadeline.access import aircomp, fdma, ideal, ofdma, own, shared_band
 from fadeline.aggregation import aggregators, encodings, optimizers
+from fadeline.channel import mobility
 from fadeline.channel import own as channels
+from fadeline.channel.keys import names_a_site
 from fadeline.errors import InputError, suggest
 from fadeline.part import Part
 from fadeline.scheduling import buffered, feedback, round_length, selection, synchronous, weighting
+from fadeline.schemes import SharedView
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.training import parts as training
 from fadeline.traits import Trait
 from fadeline.usercode.sources import is_users
 
-_UPLINKS = fdma.PART, ofdma.PART, aircomp.PART, own.PART
-_FILES = channels, selection, weighting, round_length, feedback, training, encodings, aggregators, optimizers
+_UPLINKS = fdma.PART, ofdma.PART, aircomp.PART, *shared_band.PARTS, own.PART
+_FILES = channels, mobility, selection, weighting, round_length, feedback, training, encodings, aggregators, optimizers
 PARTS = (*_UPLINKS, synchronous.PART, buffered.PART, *(part for file in _FILES for part in file.PARTS))
 PART_KEYS = tuple(dict.fromkeys(part.key for part in PARTS))
 MEASURES = {name: label for part in PARTS for name, label in part.measures.items()}
@@ -25,9 +28,9 @@ MEASURES = {name: label for part in PARTS for name, label in part.measures.items
 def find_part(key: str, name: str) -> Part:
     offered = [part for part in PARTS if part.key == key]
     for part in offered:
-        if part.is_users if is_users(name) else part.name == name:
+        if names_a_site(part.name) if names_a_site(name) else part.is_users if is_users(name) else part.name == name:
             return part
-    hint = suggest(name, (part.name for part in offered if not part.is_users))
+    hint = suggest(name, (part.name for part in offered if not is_users(part.name)))
     own = "".join(f" Your own is named as {part.name}." for part in offered if part.is_users)
     raise ValueError(f"there is no {name!r}. {hint}{own}")
 
@@ -43,7 +46,11 @@ def access_for(scheme: Scheme, name: str) -> Part:
     if scheme.access in (None, fdma.PART.name if part.is_users else name) and scheme.view in part.code.offers:
         return part
     fitting = [each.name for each in _UPLINKS if scheme.view in each.code.offers]
-    ours = ", ".join(each.name for each in BUILT_IN.values() if each.access == name)
+    ours = ", ".join(
+        each.name
+        for each in BUILT_IN.values()
+        if each.access == name or (each.access is None and part.code.offers[0] is SharedView)
+    )
     views = " or ".join(view.__name__ for view in part.code.offers)
     raise InputError(
         f"The scheme {scheme.name} is for radio.access = {scheme.access or fitting[0]}, and not for {name}. "

@@ -7,7 +7,15 @@ from typing import Any
 from fadeline.scenario.parts import PART_KEYS
 from fadeline.usercode.sources import HUB, names_a_folder
 
-FILE_KEYS = ("network.fleet", "radio.traces", "learning.dataset", "learning.model", "upload.stages", *PART_KEYS)
+FILE_KEYS = (
+    "network.fleet",
+    "radio.traces",
+    "mobility.trace",
+    "learning.dataset",
+    "learning.model",
+    "upload.stages",
+    *PART_KEYS,
+)
 
 
 def move_paths(settings: Mapping[str, Any], move: Callable[[str], str]) -> dict[str, Any]:
@@ -24,6 +32,6 @@ def move_paths(settings: Mapping[str, Any], move: Callable[[str], str]) -> dict[
             return value
         if names_a_folder(value):
             return HUB + (folder if Path(folder := move(value.removeprefix(HUB))).anchor else f"./{folder}")
-        return move(value) if key in FILE_KEYS[:2] or ".py:" in value or value.lower().endswith(".npz") else value
+        return move(value) if key in FILE_KEYS[:3] or ".py:" in value or value.lower().endswith(".npz") else value
 
     return {key: moved(key, value) for key, value in settings.items()}

@@ -128,7 +128,7 @@ class RunSpec:
         yield from (key for key in defaults() if key.partition(".")[0] in others)
         yield from (f"options.{name}" for name in self.scenario.options if not self.takes(name))
         is_sampled_in_time = (
-            "radio.doppler" in self.scenario.settings() or "radio.channel" in self.hooks
+            "radio.doppler" in self.scenario.settings() or "radio.channel" in self.hooks or Trait.MOVES in self.traits
         )  # at times that the deadline decides
         ignored = self.access.ignores.keys() - ({"network.deadline"} if is_sampled_in_time else set())
         yield from (key for key in defaults() if key in ignored or key.partition(".")[0] in ignored)

@@ -14,11 +14,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fadeline.access.aircomp import AirCompOptions
 from fadeline.access.ofdma import OfdmaOptions
+from fadeline.access.shared_band import NomaOptions, SdmaOptions
 from fadeline.aggregation.aggregators import PilotOptions
 from fadeline.aggregation.encodings import QuantizerOptions, TopKOptions
 from fadeline.aggregation.optimizers import AdaptiveOptions, MomentumOptions
-from fadeline.channel import keys
-from fadeline.channel.keys import Cell
+from fadeline.channel import keys, surface
+from fadeline.channel.keys import Cell, ModelledPathOptions, Surface, TraceOptions
 from fadeline.errors import suggest
 from fadeline.keys import (
     MAX_COHORT,
@@ -61,6 +62,7 @@ from fadeline.usercode.sources import is_users
 
 _SWITCHED = (
     NR,
+    surface.PART,
     Part("network.end_early", "", None, traits=(Trait.REMEMBERS, Trait.VARIES_LENGTH, Trait.ENDS_AT_LAST_UPLOAD)),
     Part("energy.total", "", None, traits=(Trait.REMEMBERS, Trait.SPENDS_TOTAL_ENERGY)),
     Part("learning.momentum", "", None, traits=(Trait.LOCAL_MOMENTUM,)),
@@ -139,6 +141,10 @@ class Network(PoolOptions, AgeOptions, QuorumOptions, BufferOptions):
 class Radio(keys.Radio):
     access: Annotated[str, _names_a_part("radio.access")] = "fdma"
     channel: Annotated[str, _names_a_part("radio.channel")] = "model"
+
+
+class Mobility(ModelledPathOptions, TraceOptions):
+    model: Annotated[str, _names_a_part("mobility.model")] = "none"
 
 
 class Compute(KeyGroup):
@@ -228,6 +234,10 @@ class Scenario(KeyGroup):
     cell: Cell = Field(default_factory=Cell)
     ofdma: OfdmaOptions = Field(default_factory=OfdmaOptions)
     aircomp: AirCompOptions = Field(default_factory=AirCompOptions)
+    sdma: SdmaOptions = Field(default_factory=SdmaOptions)
+    noma: NomaOptions = Field(default_factory=NomaOptions)
+    ris: Surface = Field(default_factory=Surface)
+    mobility: Mobility = Field(default_factory=Mobility)
     downlink: Downlink = Field(default_factory=Downlink)
     nr: Nr = Field(default_factory=Nr)
     devices: tuple[Device, ...] = ()
@@ -264,7 +274,11 @@ class Scenario(KeyGroup):
     @property
     def parts(self) -> list[Part]:
         """Those that its keys choose, and those that come with a key's having a value."""
-        switched = {"nr.spacing": self.nr.spacing_hz, "network.end_early": self.network.end_early}
+        switched = {
+            "ris.elements": self.ris.elements,
+            "nr.spacing": self.nr.spacing_hz,
+            "network.end_early": self.network.end_early,
+        }
         switched |= {"energy.total": self.energy.total_j, "radio.traces": bool(self.radio.traces)}
         switched |= {"learning.momentum": self.learning.momentum, "upload.stages": bool(self.upload.stages)}
         return [*map(self.part, PART_KEYS), *(part for part in _SWITCHED if switched[part.key])]
@@ -324,4 +338,6 @@ def defaults() -> dict[str, Any]:
 
 def show_value(key: str, value: Any) -> str:
     """A key's value as a person would write it."""
+    if key in DIMENSIONS and isinstance(value, list | tuple):
+        return f"[{', '.join(map(DIMENSIONS[key].show, value))}]"
     return DIMENSIONS[key].show(value) if key in DIMENSIONS and value is not None else str(value)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fadeline.errors import InputError, warn
 from fadeline.scenario.idle import idle_keys
-from fadeline.scenario.layers import checked_layer, fleet_size, overlay
+from fadeline.scenario.layers import checked_layer, overlay
 from fadeline.scenario.methods import naming_method, own_settings
 from fadeline.scenario.reporting import Report
 from fadeline.scenario.schema import Scenario, defaults
@@ -43,7 +43,7 @@ def with_values(scenario: Scenario, values: Mapping[str, Any]) -> Scenario:
     """The scenario with these keys changed, and no sweep and no methods left."""
     settings = overlay(scenario.without_implied(), {**values, "vary": {}, "methods": {}})
     if values.get("network.fleet") is not None or (scenario.network.fleet and "network.clients" in values):
-        settings["network.clients"] = fleet_size({"network.fleet": scenario.network.fleet, **values}, "")
+        settings |= implied_by_fleet({"network.fleet": scenario.network.fleet, **values}, "")
     return validate(settings, {})
 
 

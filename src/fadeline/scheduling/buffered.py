@@ -205,7 +205,7 @@ class Buffered(Protocol):
         cohort.facts = self._cohorts.facts(self._number, cohort.clients, self._now_s, self._turn)
         cohort.facts["energy_left_j"], cohort.channel = senders["spare_j"].copy(), self._cohorts.channel(cohort, *fade)
         allocation = self._policy.decide((view := self._access.view(self._scheme.view, cohort))._copy())
-        for name in ("start_s", "end_s", "cpu_hz", "settings", "weight"):
+        for name in ("start_s", "end_s", "cpu_hz", "settings", "weight", "phases"):
             if getattr(allocation, name, None) is not None:
                 raise SchemeError(
                     f"returned a {name}. Under network.protocol = buffered, a scheme sets only the bandwidth and "

@@ -38,6 +38,8 @@ class Candidates:
     """That of its last update, under a `network.feedback`."""
     expected_s: Floats = for_each_client(math.nan)
     """How long a round takes it at its mean CPU speed and its mean SNR, on an equal share of the bandwidth."""
+    in_range_s: Floats = for_each_client(math.inf)
+    """For how long it stays in coverage. It is infinite if that is until `network.deadline`."""
     deadline_s: float = math.inf
 
     def __post_init__(self) -> None:

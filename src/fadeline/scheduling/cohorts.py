@@ -18,6 +18,8 @@ from fadeline.traits import Trait
 if TYPE_CHECKING:
     from fadeline.scenario.run_spec import RunSpec
 
+_PATHS_AT_ONCE = 1024
+
 
 class Cohorts:
     def __init__(self, run: "RunSpec", history: History, subchannels: int | None) -> None:
@@ -30,6 +32,7 @@ class Cohorts:
         self._subchannels = None if self.is_timeless else subchannels
         self.has_downlink = run.scenario.downlink.bandwidth_hz is not None and not self.is_timeless
         is_even = Trait.SELECTS_EVENLY in traits and run.fleet.devices.are_always_available
+        self.moves = Trait.MOVES in traits
         self._at_once = min(ROUNDS_AT_ONCE, DRAWS_AT_ONCE // run.scenario.network.per_round)
         self._draws_ahead = (
             is_even and self._at_once > 1 and (self._subchannels or 1) == 1 and run.fleet.channel.draws_ahead
@@ -38,10 +41,12 @@ class Cohorts:
 
     def draw(self, round_: int, begins_s: float, latest_s: float) -> Cohort:
         """A synchronous round. The channel is that at `latest_s`, when the round's longest deadline would end.
+        That of moving clients is the one at `begins_s`, and goes on from there.
 
         The broadcast goes at the rate of the weakest client that could still finish computing after it, and the view's
         clock starts when it ends. A client that it does not reach can do nothing, and so has no energy to spend.
         """
+        latest_s = begins_s if self.moves else latest_s
         if self._draws_ahead and round_ not in self._ahead:
             self._draw_ahead(round_)
         cohort = self._ahead.pop(round_, None) or self._drawn(self.select(round_, latest_s), round_, latest_s)
@@ -52,6 +57,8 @@ class Cohorts:
             broadcast_s = float(each_s[each_s + cohort.cycles / cohort.cpu_max_hz < deadline_s].max(initial=0.0))
             facts |= {"download_s": each_s, "downlink_s": broadcast_s, "deadline_s": deadline_s - broadcast_s}
             facts["energy_left_j"] = np.where(each_s <= broadcast_s, facts["energy_left_j"], 0.0)
+        if course := cohort.channel.course:
+            facts["in_range_s"] = np.maximum(course.in_range_s - facts.get("downlink_s", 0.0), 0.0)
         if self._weigh and len(clients):
             candidates = _Roster(self, round_, latest_s).candidates(clients, Purpose.WEIGHTING)
             cohort.weights = cohort.weights * self._weigh(candidates)
@@ -134,15 +141,18 @@ class _Roster:
         sizes = self._seed, self._number, self.fleet_size, size
         return (
             random_cohort(*sizes)
-            if self._fleet.devices.are_always_available
+            if self._fleet.devices.are_always_available and not self._cohorts.moves
             else available_cohort(*sizes, self.is_available)
         )
 
     def is_available(self, clients: Ints) -> Bools:
-        return (
-            uniform(self._seed, Purpose.AVAILABILITY, self._period, clients)
-            < self._fleet.devices.of(clients).availability
-        )
+        drawn = uniform(self._seed, Purpose.AVAILABILITY, self._period, clients)
+        is_on = drawn < self._fleet.devices.of(clients).availability
+        return is_on & (self.in_range_s(clients, 0.0) > 0) if self._cohorts.moves else is_on
+
+    def in_range_s(self, clients: Ints, span_s: float) -> Floats:
+        parts = np.split(clients, range(_PATHS_AT_ONCE, len(clients), _PATHS_AT_ONCE))
+        return np.concatenate([self._fleet.channel.in_range_s(self._time_s, part, span_s) for part in parts])
 
     def candidates(self, clients: Ints, purpose: Purpose = Purpose.SELECTION) -> Candidates:
         known = self._fleet.cohort(clients, self._number, self._time_s)
@@ -161,5 +171,6 @@ class _Roster:
             samples=known.samples.copy(),
             expected_s=self._cohorts.expected_s(known),
             deadline_s=math.inf if self._cohorts.is_timeless else self._cohorts.scenario.network.deadline_s,
+            in_range_s=self.in_range_s(clients, self._cohorts.scenario.network.deadline_s),
             **self._history.of(self.round, clients),
         )

@@ -97,7 +97,10 @@ class TableFleet(Fleet):
     def cohort(self, clients: Ints, round_: int = 1, time_s: float = 0.0) -> Cohort:
         columns = {name: values[clients] for name, values in self.table.columns.items()}
         ones = np.ones(len(clients))
-        if "mean_snr_db" in columns:
+        hardware, samples = self.devices.of(clients), self._samples(clients)
+        if "x_m" in columns:
+            fading = self.channel.distribution(round_, time_s, clients, hardware.tx_power_w)
+        elif "mean_snr_db" in columns:
             fading = self.channel.about(from_decibels(columns["mean_snr_db"]))
         else:
             fading = Steady(from_decibels(columns["snr_db"]))
@@ -107,7 +110,6 @@ class TableFleet(Fleet):
             speed_hz = columns.get("cpu_hz", ones)
             work = columns["compute_s"] * speed_hz * self.workload, speed_hz, speed_hz
         payload_bits = columns.get("payload_bits", self._payloads(ones))
-        hardware, samples = self.devices.of(clients), self._samples(clients)
         capacitance = hardware.capacitance * (1.0 if self.knows_cycles else np.nan)
         return Cohort(
             clients, fading, *work, payload_bits, columns.get("weight", ones), samples, hardware.tx_power_w, capacitance

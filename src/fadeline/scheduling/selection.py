@@ -17,6 +17,7 @@ from fadeline.scheduling.oort import Oort
 from fadeline.traits import Trait
 from fadeline.usercode.hooks import Hook
 
+_STAYING_POOL = 4  # cohorts
 _WHOLE_FLEET = 10_000  # past this many, a rule looks at a sample, so that its cost does not follow the fleet
 
 
@@ -35,6 +36,13 @@ def round_robin(roster: Roster) -> Ints:
     turns = ((roster.round - 1) * roster.count % clients + np.arange(roster.count)) % clients
     cohort = np.sort(turns * stride % clients)
     return cohort[roster.is_available(cohort)]
+
+
+def staying(roster: Roster, options: PoolOptions) -> Ints:
+    """At random among those who will stay in range until the deadline, and then those who stay the longest."""
+    return _from_pool(
+        roster, options.pool or _STAYING_POOL * roster.count, lambda pool: _highest(pool.in_range_s, pool)
+    )
 
 
 def proportional_fair(roster: Roster, options: PoolOptions) -> Ints:
@@ -102,6 +110,7 @@ _MEAN = {"server.aggregation": "mean"}  # clients are drawn by their samples, so
 PARTS = (
     Part(_KEY, "random", at_random, traits=(Trait.SELECTS_EVENLY,)),
     Part(_KEY, "round-robin", round_robin, traits=(Trait.SELECTS_EVENLY,)),
+    Part(_KEY, "in-range", staying, PoolOptions, (Trait.SELECTS_BY_STATE, Trait.NEEDS_MOTION)),
     Part(_KEY, "proportional-fair", proportional_fair, PoolOptions, (Trait.SELECTS_BY_STATE, Trait.FAVOURS_GOOD_FADES)),
     Part(_KEY, "power-of-choice", power_of_choice, PoolOptions, _BY_LOSSES, refuses=_NEEDS_TRAINING, implies=_MEAN),
     Part(_KEY, "oort", Guided, PoolOptions, (*_BY_LOSSES, Trait.READS_RMS_LOSSES), refuses=_NEEDS_TRAINING),

@@ -70,17 +70,21 @@ class Synchronous(Protocol):
         """Hold the allocation to the rules, and have the referee find from the true draws what it delivers."""
         assert self._open is not None
         view: Any = self._open
-        channel = self.cohort.channel
         with Naming(self._number, self._scheme.name):
             view, checked, shorter = self._checked(allocation, view)
             if not isinstance(view, InstantaneousView):
                 view = with_settings(allocation, self._access.view(InstantaneousView, self.cohort))
                 view = replace(view, **shorter) if shorter else view
+            channel = self.cohort.channel.turned(checked.phases)
             played = self._access.play(checked, view, channel)
             if checked.weight is not None:
                 if {Trait.NEEDS_PILOT, Trait.IGNORES_SAMPLES} & self.traits:
                     raise SchemeError("returned a weight, but server.aggregation sets its own. Set that to fedavg.")
                 played.shares = checked.weight * view.samples / view.samples.sum()
+        if channel.places is not None:
+            played.columns |= {"x_m": channel.places[:, 0], "y_m": channel.places[:, 1]}
+        if channel.course:
+            played.columns["in_range_s"] = np.minimum(channel.course.in_range_s, channel.course.span_s)
         played.round, played.settings = view.round, view._chosen
         snr = self._access.snr(channel)
         played.snr = snr, self.cohort.fading.mean_snr, self._access.snr(channel.estimate) if channel.estimated else snr
@@ -124,6 +128,7 @@ class Synchronous(Protocol):
             is_reached = (self._access.check(allocation, view).bandwidth_hz > 0) & (view.download_s <= view.downlink_s)
             broadcast_s = float(view.download_s[is_reached].max(initial=0.0))
             shorter = {"downlink_s": broadcast_s, "deadline_s": view.deadline_s + view.downlink_s - broadcast_s}
+            shorter["in_range_s"] = view.in_range_s + view.downlink_s - broadcast_s
             view = replace(view, **shorter)
         return view, self._access.check(allocation, view), shorter
 
@@ -131,7 +136,7 @@ class Synchronous(Protocol):
         """How many clients the scheme expects to get through under another deadline."""
         trial = replace(view, deadline_s=deadline_s)
         trial, checked, _ = self._checked(self._policy.probe(trial), trial)
-        return float(self._access.score(checked, trial, self.cohort.channel).sum())
+        return float(self._access.score(checked, trial, self.cohort.channel.turned(checked.phases)).sum())
 
     def _deadline_and_end_s(self, checked: Checked, played: Transfers, view: InstantaneousView) -> tuple[float, float]:
         """A round that ends early awaits a straggler, or a lost upload, until its slot ends, and awaits every norm.

@@ -1,5 +1,6 @@
 """Allocation schemes, and what a scheme of your own needs: its view, its allocation, and the outcome."""
 
+from fadeline.schemes.admission import SharedView
 from fadeline.schemes.allocation import Allocation
 from fadeline.schemes.outcome import Outcome
 from fadeline.schemes.subchannel_views import AirCompView, BlockView
@@ -12,6 +13,7 @@ __all__ = [
     "ConditionalView",
     "InstantaneousView",
     "Outcome",
+    "SharedView",
     "StatisticalView",
     "View",
 ]

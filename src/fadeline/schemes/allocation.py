@@ -22,7 +22,9 @@ class Allocation:
     the drawn speed. `upper_bound` is a proved limit on the weighted count that any scheme of the same kind could reach.
 
     Under OFDMA, `block` takes the bandwidth's place: each client's, from 0, or -1 for none. Over the air, `power_w`
-    does, and may be [clients, sub-channels]. `receiver_gain` is then the server's factor on each sub-channel's sum.
+    does, and may be [clients, sub-channels]. `receiver_gain` is then the server's factor on each sub-channel's sum,
+    and with several antennas, `beam` is the vector that it listens through, as [antennas] or [sub-channels, antennas].
+    `phases` are those of a reflecting surface's elements, in radians.
 
     With `broadcast_to_admitted`, the downlink waits only for the weakest client that gets bandwidth. Slots then count
     from the end of that shorter broadcast, and what it saves of `view.downlink_s` is added to `view.deadline_s`.
@@ -41,6 +43,8 @@ class Allocation:
     cpu_hz: ArrayLike | None = None
     block: ArrayLike | None = None
     receiver_gain: ArrayLike | None = None
+    beam: ArrayLike | None = None
+    phases: ArrayLike | None = None
     broadcast_to_admitted: bool = False
     settings: Mapping[str, ArrayLike] | None = None
     weight: ArrayLike | None = None
@@ -59,7 +63,9 @@ class Allocation:
         chosen = _mask(admitted, len(view))
         bandwidths = np.where(chosen, view.required_bandwidth_hz, 0.0)
         bandwidths[chosen] += max(view.bandwidth_hz - bandwidths.sum(), 0.0) / max(chosen.sum(), 1)
-        return cls(bandwidths, upper_bound=upper_bound, settings=view._chosen or None, weight=weight)
+        return cls(
+            bandwidths, upper_bound=upper_bound, settings=view._chosen or None, weight=weight, phases=view.phases
+        )
 
     @classmethod
     def least_energy(
@@ -89,7 +95,7 @@ class Allocation:
             needed_hz = np.minimum(view.cycles[chosen] / best.compute_s, cpu_hz[chosen])
             cpu_hz[chosen] = np.where(needed_hz > 0, needed_hz, cpu_hz[chosen])
         speeds_hz = None if np.isnan(cpu_hz).any() else cpu_hz
-        return cls(bandwidth_hz, power_w=power_w, cpu_hz=speeds_hz, settings=view._chosen or None)
+        return cls(bandwidth_hz, power_w=power_w, cpu_hz=speeds_hz, settings=view._chosen or None, phases=view.phases)
 
 
 def _mask(admitted: ArrayLike, count: int) -> Bools:

@@ -15,5 +15,5 @@ class BuiltIn:
     code: Callable[..., Any]
     traits: tuple[Trait, ...] = ()
     key_group: str | None = None
-    access: str = "fdma"
-    """The access mode that it allocates for."""
+    access: str | None = "fdma"
+    """The access mode that it allocates for, or None for any that offers its view."""

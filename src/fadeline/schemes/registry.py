@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from fadeline.errors import InputError, SchemeError, suggest, warn
 from fadeline.schemes import (
+    admission,
     aircomp_power,
     fedcs,
     fitted_payloads,
@@ -17,6 +18,7 @@ from fadeline.schemes import (
     least_energy,
     matching,
     ocean,
+    reflecting,
     scsi,
     scsi_optimal,
     timeshare,
@@ -47,12 +49,23 @@ _FILES = (
     fitted_payloads,
     matching,
     aircomp_power,
+    admission,
+    reflecting,
 )
 BUILT_IN = {scheme.name: scheme for file in _FILES for scheme in file.SCHEMES}
 FACTS: Mapping[str, Any] = {"rounds": 1, "energy_total_j": math.inf}
 """A parameter of such a name that has no default is told this about its run. These values are for a single round."""
 _VIEWS: dict[str, type[View]] = {
-    view.__name__: view for view in (InstantaneousView, StatisticalView, ConditionalView, BlockView, AirCompView, View)
+    view.__name__: view
+    for view in (
+        InstantaneousView,
+        StatisticalView,
+        ConditionalView,
+        BlockView,
+        AirCompView,
+        admission.SharedView,
+        View,
+    )
 }
 
 
@@ -67,7 +80,13 @@ class Scheme:
     """What makes its results its own: our name for it, or a digest of the user's code."""
     parameters: Mapping[str, bool]
     """Those that options can fill, each with whether it must be filled. `**` stands for any name."""
-    traits: tuple[Trait, ...] = (Trait.REMEMBERS, Trait.READS_WEIGHTS, Trait.READS_THRESHOLD, Trait.SHORTENS_BROADCAST)
+    traits: tuple[Trait, ...] = (
+        Trait.REMEMBERS,
+        Trait.READS_WEIGHTS,
+        Trait.READS_THRESHOLD,
+        Trait.SHORTENS_BROADCAST,
+        Trait.SETS_PHASES,
+    )
     key_group: str | None = None
     access: str | None = None
     """A user's scheme works under any access mode that offers its view."""

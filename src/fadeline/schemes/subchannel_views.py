@@ -1,13 +1,16 @@
 """What a scheme is told where the bandwidth is divided into sub-channels, each with a fade of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fadeline.arrays import Bools, Floats
+from fadeline.arrays import Bools, Complexes, Floats
+from fadeline.errors import InputError
 from fadeline.radio.energy import computing_j
 from fadeline.radio.link import packet_error
+from fadeline.schemes.solvers.beams import gains, leading_beam
 from fadeline.schemes.views import TOLERANCE, InstantaneousView
 
 ANALOG_BITS = 32
@@ -20,6 +23,7 @@ class BlockView(InstantaneousView):
 
     sinr: Floats
     error_threshold: float
+    retransmissions: int = 0
 
     @property
     def blocks(self) -> int:
@@ -30,8 +34,21 @@ class BlockView(InstantaneousView):
         return self.bandwidth_hz / self.blocks
 
     def packet_error(self, power_w: ArrayLike | None = None) -> Floats:
-        """1 - exp(-m / SINR) for each client and block. The power is one for all, or [clients, 1 or blocks]."""
-        return packet_error(self._sinr_at(power_w), self.error_threshold)
+        """For each client and block, after as many tries as time and energy allow. After one, it is 1 - exp(-m / SINR).
+
+        The power is one for all, or [clients, 1 or blocks].
+        """
+        sinr = self._sinr_at(power_w)
+        if not self.retransmissions:
+            return packet_error(sinr, self.error_threshold)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            lasts_s = np.reshape(self.affordable_s(), (-1, 1)) * self.sinr / sinr
+            fitting = np.fmin(self.slack_s[:, None], lasts_s) / self.link.upload_s(
+                self.payload_bits[:, None], self.block_hz, sinr
+            )
+        return packet_error(
+            sinr, self.error_threshold, np.clip(np.floor(fitting + TOLERANCE), 1, 1 + self.retransmissions)
+        )
 
     def best_power_w(self) -> Floats:
         """For each client and block, the most power with which the upload keeps within the client's energy.
@@ -56,11 +73,40 @@ class AirCompView(InstantaneousView):
 
     `subchannel_snr` is [clients, sub-channels], for a client that spreads its full power evenly. `snr` is each client's
     mean of those in this round, and `mean_snr` its mean over all rounds. `threshold` is the key aircomp.threshold.
+    With several antennas, all three are sums over them, until `through` has set a `beam`.
     """
 
     subchannel_snr: Floats
     mean_snr: Floats
     threshold: float
+    beam: Complexes | None = None
+
+    @property
+    def antennas(self) -> int:
+        return int(self.h.shape[3])
+
+    def through(self, beam: ArrayLike | None = None) -> Self:
+        """The view as the server hears it through a beam, of [antennas] or [sub-channels, antennas].
+
+        Without one, it is the leading eigenvector of the sum of h h^H over those who are ready. With one antenna there
+        is nothing to choose. Return the new view's `beam` in the allocation.
+        """
+        if beam is None and self.antennas == 1:
+            return self
+        h = self.h[:, 0].swapaxes(0, 1)
+        given = leading_beam(h * self.is_ready[:, None]) if beam is None else np.asarray(beam)
+        if given.shape not in (h.shape[2:], h.shape[::2]) or given.dtype.kind not in "fciu":
+            raise InputError(f"a beam is {h.shape[2]} numbers, or as many for each of {len(h)} sub-channels.")
+        if not ((lengths := np.linalg.norm(given, axis=-1, keepdims=True)) > 0).all() or np.isinf(lengths).any():
+            raise InputError("a beam must be finite, and not all zeros.")
+        unit = np.broadcast_to(given / lengths + 0j, h.shape[::2])
+        snr, mean = np.maximum(gains(unit, h).T, 1e-30), self.mean_snr / (self.antennas if self.beam is None else 1)
+        return replace(self, subchannel_snr=snr, snr=snr.mean(axis=1), mean_snr=mean, beam=unit)
+
+    def _with_h(self, h: Complexes, **others: Any) -> Self:
+        snr = np.maximum((np.abs(h[:, 0]) ** 2).sum(axis=2), 1e-30)
+        view = super()._with_h(h, subchannel_snr=snr, **others)
+        return view if self.beam is None else view.through(self.beam)
 
     @property
     def subchannels(self) -> int:
@@ -74,8 +120,9 @@ class AirCompView(InstantaneousView):
 
     @property
     def is_ready(self) -> Bools:
-        """Whether a client ends its computing in time to send, and has energy left to."""
-        return (self.compute_s + self.air_s <= self.deadline_s * (1 + TOLERANCE)) & (self.power_limit_w > 0)
+        """Whether a client ends its computing in time to send, has energy left to, and stays in range."""
+        in_time = (self.compute_s + self.air_s <= self.deadline_s * (1 + TOLERANCE)) & (self.power_limit_w > 0)
+        return in_time & (self.in_range_s >= self.deadline_s)
 
     @property
     def power_limit_w(self) -> Floats:

@@ -53,6 +53,8 @@ class View:
     """The most that each client can spend in this round, under both of its budgets."""
     update_norm: Floats = for_each_client(math.nan)
     """The Euclidean norm of each client's update, before any stage, as far as `network.feedback` tells it."""
+    in_range_s: Floats = for_each_client(math.inf)
+    """For how long each client stays in coverage. It is infinite if that is until the deadline."""
     has_trained: bool = False
     """Whether the whole cohort has already computed, and so pays for that whether it is admitted or not."""
     _prices: Prices = field(default_factory=Prices, repr=False)
@@ -106,6 +108,9 @@ class View:
         computing = {name: vars(self)[name] * work for name in ("cycles", "compute_s") if name in vars(self)}
         return replace(self, payload_bits=payload_bits, _chosen=chosen, **computing)
 
+    def turned(self, phases: ArrayLike) -> Any:
+        raise InputError("only an instantaneous view has a reflecting surface.")
+
     @cached_property
     def rng(self) -> np.random.Generator:
         """The only randomness that a scheme should use. It is keyed by the seed and the round."""
@@ -135,7 +140,38 @@ class InstantaneousView(View):
     compute_s: Floats
     cycles: Floats = for_each_client(math.nan)
     cpu_hz: Floats = for_each_client(math.nan)
+    surface: Complexes | None = None
+    """[clients, elements, antennas]: what each element of a reflecting surface adds to `h`, before its phase."""
+    phase_bits: int | None = None
+    """An element's phase is a multiple of 2 pi / 2^bits. With None it can be any."""
+    phases: Floats | None = None
+    """Those that `turned` has set. With None the surface reflects nothing."""
     _coefficients: Callable[[], Complexes] | None = field(default=None, repr=False)
+    _unreflected: Complexes | None = field(default=None, repr=False)
+
+    def turned(self, phases: ArrayLike) -> Self:
+        """The view as it would be if the surface's elements added these phases, in radians.
+
+        An allocation takes them on if it is made from the new view by `Allocation.admit`, or has them as `phases`.
+        """
+        if self.surface is None:
+            raise InputError("there is no reflecting surface. Set ris.elements.")
+        given = np.asarray(phases)
+        if given.shape != self.surface.shape[1:2] or given.dtype.kind not in "fiu" or not np.isfinite(given).all():
+            raise InputError(f"the phases must be {self.surface.shape[1]} finite angles, one for each element.")
+        levels = given / (2 * np.pi) * 2 ** (self.phase_bits or 0)
+        if self.phase_bits and not np.allclose(levels, np.rint(levels), rtol=0, atol=1e-4):
+            raise InputError(
+                f"with ris.bits = {self.phase_bits}, a phase is a multiple of 2 pi / {2**self.phase_bits}."
+            )
+        direct = self.h if self._unreflected is None else self._unreflected
+        return self._with_h(
+            direct + (np.exp(1j * given) @ self.surface)[:, None, None], phases=given * 1.0, _unreflected=direct
+        )
+
+    def _with_h(self, h: Complexes, **others: Any) -> Self:
+        snr = np.maximum((np.abs(h[:, 0]) ** 2).sum(axis=2).mean(axis=1), 1e-30)
+        return replace(self, snr=snr, _coefficients=h.copy, **others)
 
     @cached_property
     def h(self) -> Complexes:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fadeline.channel.keys import Radio
+from fadeline.access.referee import check_fades
+from fadeline.channel.keys import Radio, names_a_site
 from fadeline.channel.models import TracedChannel
 from fadeline.errors import HookError, InputError
 from fadeline.radio.link import decibels
@@ -32,14 +33,16 @@ def check_radio(scenario: Scenario) -> None:
             f"downlink.share, which follows the carrier, to {1 - scenario.nr.uplink_share:.2g} or less."
         )
     link_of(scenario.radio, scenario.nr, measured=False).usable_hz(network.bandwidth_hz)
+    check_fades(scenario, 1)
+    is_site = names_a_site(scenario.radio.channel)
     has_papers_noise = scenario.settings().get("radio.noise_power") == Radio().noise_power_w
-    if (
-        has_papers_noise
-        and scenario.settings().get("cell.path_loss", "paper") != "paper"
-        and scenario.cell.loss_at_1m_db is None
+    if has_papers_noise and (
+        is_site
+        or (scenario.settings().get("cell.path_loss", "paper") != "paper" and scenario.cell.loss_at_1m_db is None)
     ):
         raise InputError(
-            "A cell.path_loss needs a real noise, but radio.noise_power is the paper's 0.1 W, which is for its "
+            f"{'A file of gains' if is_site else 'A cell.path_loss'} needs a real noise, but radio.noise_power is the "
+            "paper's 0.1 W, which is for its "
             'unitless gains. Set radio.noise_density to "-174 dBm/Hz", or give the noise power of your receiver.'
         )
 
@@ -70,13 +73,15 @@ def radio_warnings(scenario: Scenario, fleet: Fleet) -> Iterator[str]:
     budget_j = min(each or np.inf for each in scenario.energy.model_dump().values())
     if (known.capacitance * known.cycles * known.cpu_min_hz**2 >= budget_j).all():
         yield "Computing alone costs more than the energy budget, unless a scheme lowers the clients' cpu_hz."
-    if isinstance(fleet, TableFleet):
+    if isinstance(fleet, TableFleet) and fleet.table.positions_m is None:
         return
     if isinstance(fleet.channel, TracedChannel):
         if len((traces := fleet.channel.traces).snr_db) > network.clients:
             yield f"There are {len(traces.snr_db)} traces for {network.clients} clients, so the last are not used."
         return
-    snr_db = np.median(decibels(known.fading.mean_snr))
+    snr_db = np.median(
+        decibels(heard if len(heard := known.fading.mean_snr[known.fading.mean_snr > 1e-25]) else np.ones(1))
+    )
     if radio.noise_density_w_per_hz is None and radio.noise_power_w < 100 * _THERMAL_W_PER_HZ:
         yield "radio.noise_power is less than the thermal noise in 100 Hz. For dBm/Hz, set radio.noise_density."
     elif not -40 < snr_db < 90:

@@ -1,7 +1,6 @@
 """The files that a study's scenarios name. Each is read once, so all its runs see the same."""
 
 import functools
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -11,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from fadeline.aggregation.stages import STAGES
-from fadeline.channel.models import ChannelModel, PlacedChannel, TracedChannel
-from fadeline.channel.own import OwnChannel
 from fadeline.data.datasets import SOURCES, Dataset, Samples, load_dataset
 from fadeline.data.hub import HubKeys
 from fadeline.data.own_data import as_one_array, is_table, load_own
@@ -20,15 +17,15 @@ from fadeline.data.own_labels import outputs_for
 from fadeline.data.partitions import hold_out, partition, split
 from fadeline.errors import InputError, warn
 from fadeline.scenario.parts import PART_KEYS
-from fadeline.scenario.schema import Learning, Radio, Scenario
+from fadeline.scenario.schema import Learning, Scenario
 from fadeline.scenario.variations import with_values
 from fadeline.scheduling.devices import Devices
-from fadeline.scheduling.fleet import Fleet, TableFleet, link_of, noise_w
+from fadeline.scheduling.fleet import Fleet, TableFleet, link_of
 from fadeline.schemes import StatisticalView
 from fadeline.schemes.registry import Scheme
+from fadeline.simulation.channels import Channels
 from fadeline.simulation.payload import Payload
 from fadeline.tables.fleet import read_fleet
-from fadeline.tables.traces import Traces, read_traces
 from fadeline.training.jobs import Architecture
 from fadeline.usercode.hooks import Hooks, option_names
 from fadeline.usercode.sources import HUB, LIVE, SourceFunction, is_users, live_object
@@ -37,13 +34,6 @@ _PARTITION_KEYS = ("network.clients", "learning.partition", "learning.shards_per
 
 Options = Mapping[str, Any]
 _NONE: Options = MappingProxyType({})
-
-
-def _read_and_announce(place: str, *layout: Any) -> Traces:
-    """The line is always shown, since only the user can tell whether these are the samples that they meant."""
-    traces = read_traces(place, *layout)
-    print(f"Read {place}: {traces.summary()}.", file=sys.stderr)
-    return traces
 
 
 def _kind_of_task(learning: Learning) -> str:
@@ -56,6 +46,14 @@ def _takes_columns(architecture: Architecture) -> bool:
     return takes_columns(architecture)
 
 
+def _resized(scenario: Scenario, origin: str, clients: int) -> Scenario:
+    if clients == scenario.network.clients:
+        return scenario
+    warn(f"{origin} names {clients} clients, so network.clients is {clients}.")
+    study = {"vary": scenario.vary, "methods": scenario.methods}
+    return with_values(scenario, {"network.clients": clients}).model_copy(update=study)
+
+
 def _hook_names(scenario: Scenario) -> dict[str, str]:
     names = {key: attrgetter(key)(scenario) for key in PART_KEYS if scenario.part(key).is_users}
     return names | {f"{STAGES}[{place}]": name for place, name in enumerate(scenario.upload.stage_names)}
@@ -63,7 +61,7 @@ def _hook_names(scenario: Scenario) -> dict[str, str]:
 
 class Inputs:
     def __init__(self) -> None:
-        self._table, self._logs = functools.cache(read_fleet), functools.cache(_read_and_announce)
+        self._table, self._channels = functools.cache(read_fleet), Channels()
         self._source, self._own_data = functools.cache(SourceFunction.read), functools.cache(load_own)
         self._hold_out, self._as_one_array = functools.cache(hold_out), functools.cache(as_one_array)
         self._takes_columns, self._option_names = (
@@ -127,11 +125,9 @@ class Inputs:
 
     def digests(self, scenario: Scenario) -> dict[str, str]:
         """For each key that names a file, a digest of what was read from it."""
-        network, radio, learning, found = scenario.network, scenario.radio, scenario.learning, {}
+        network, learning, found = scenario.network, scenario.learning, dict(self._channels.digests(scenario))
         if network.fleet is not None:
             found["network.fleet"] = self._table(network.fleet).fingerprint
-        if radio.traces is not None:
-            found["radio.traces"] = self._traces(radio).fingerprint
         if is_users(learning.model):
             found["learning.model"] = self._source(learning.model).fingerprint
         if is_users(learning.dataset):
@@ -141,19 +137,25 @@ class Inputs:
         return found
 
     def with_clients(self, scenario: Scenario) -> Scenario:
-        """Where the data names its clients, they are the fleet."""
-        names = self._names(scenario)
+        """Where the data names its clients, or a file has their channels or paths, they are the fleet."""
+        names, radios = self._names(scenario), self._channels.fleet_size(scenario)
+        if radios and names is None:
+            if "network.clients" in scenario.vary:
+                raise InputError(f"{radios[0]} decides network.clients, so that cannot be varied.")
+            return _resized(scenario, *radios)
         if names is None:
             return scenario
+        tracks = self._channels.tracks(scenario)
+        if radios and (radios[1] != len(names) or (tracks and tracks.names != names)):
+            raise InputError(
+                f"{radios[0]} and {scenario.learning.dataset} must have the same clients, in the same order. Or turn "
+                "learning.use_client_ids off."
+            )
         if swept := [key for key in _PARTITION_KEYS if key in scenario.vary]:
             raise InputError(f"The data's client ids decide {swept[0]}. To vary it, turn learning.use_client_ids off.")
         if scenario.network.fleet is not None and set(names) != set(self._table(scenario.network.fleet).clients):
             raise InputError(f"{scenario.network.fleet} and {scenario.learning.dataset} must name the same clients.")
-        if len(names) == scenario.network.clients:
-            return scenario
-        warn(f"{scenario.learning.dataset} names {len(names)} clients, so network.clients is {len(names)}.")
-        study = {"vary": scenario.vary, "methods": scenario.methods}
-        return with_values(scenario, {"network.clients": len(names)}).model_copy(update=study)
+        return _resized(scenario, scenario.learning.dataset, len(names))
 
     def fleet(self, scenario: Scenario, schemes: Sequence[Scheme] = (), trained: bool = False) -> Fleet:
         """The radio's side of a scenario: payloads and sample counts, as plain numbers."""
@@ -180,12 +182,14 @@ class Inputs:
         payload = Payload(scenario, hooks, functools.partial(self.architecture, learning, scenario.options))
         common: dict[str, Any] = {"devices": Devices.of_scenario(scenario), "prices": payload.prices()}
         common["compression"] = payload.bits(1.0) / payload.factor if scenario.downlink.bandwidth_hz else 1.0
-        common["link"] = link_of(radio, scenario.nr, measured=bool(network.fleet or radio.traces))
+        is_placed = scenario.cell.placement == "table"
+        common["link"] = link_of(radio, scenario.nr, measured=bool(radio.traces or (network.fleet and not is_placed)))
         epochs = learning.local_epochs * payload.compute_factor
-        if "radio.channel" in hooks and (network.fleet or radio.traces):
+        if radio.channel != "model" and (network.fleet or radio.traces):
             raise InputError("radio.channel gives the channels, so leave out network.fleet and radio.traces.")
         if network.fleet is None:
-            common |= {"channel": self._channel(scenario, hooks), "samples": samples, "names": self._names(scenario)}
+            names = tracks.names if (tracks := self._channels.tracks(scenario)) else self._names(scenario)
+            common |= {"channel": self._channels.build(scenario, hooks), "samples": samples, "names": names}
             workload = scenario.compute.cycles_per_sample * epochs
             return Fleet(payload_bits=payload.bits(network.payload_bits), workload=workload, **common)
         table = self._table(network.fleet)
@@ -199,10 +203,11 @@ class Inputs:
         else:
             raise InputError(f"{table.origin} has a payload_bits column, so leave network.payload out.")
         for scheme in schemes:
-            if scheme.view is StatisticalView:
+            if scheme.view is StatisticalView and table.positions_m is None:
                 table.require("mean_snr_db", scheme.name)
-        if radio.is_modelled and (radio.fading != "rayleigh" or radio.doppler_hz or not radio.knows_channel):
-            table.require("mean_snr_db", "a model of fading")
+        fades = radio.is_modelled and (radio.fading != "rayleigh" or radio.doppler_hz or not radio.knows_channel)
+        if table.positions_m is None and (fades or (radio.antennas or 1) > 1):
+            table.require("mean_snr_db", "a model of fading" if fades else "radio.antennas")
         if names := self._names(scenario):
             table = table.in_order(names)
         if scenario.compute.table_epochs is None:
@@ -211,22 +216,14 @@ class Inputs:
                 f"compute.table_epochs, to {learning.local_epochs} if it is for this scenario's "
                 "learning.local_epochs. More or fewer epochs are then charged in proportion."
             )
-        common |= {"channel": ChannelModel(radio, scenario.seed), "samples": samples, "names": list(table.clients)}
+        common |= {
+            "channel": self._channels.build(scenario, hooks, table),
+            "samples": samples,
+            "names": list(table.clients),
+        }
         return TableFleet(
             table=table, payload_bits=payload_bits, workload=epochs / scenario.compute.table_epochs, **common
         )
-
-    def _channel(self, scenario: Scenario, hooks: Hooks) -> ChannelModel:
-        radio, seed = scenario.radio, scenario.seed
-        if radio.traces is not None:
-            return TracedChannel(radio, seed, traces=self._traces(radio))
-        if source := hooks.get("radio.channel"):
-            return OwnChannel(radio, seed, noise_w(radio), source=source)
-        return PlacedChannel(radio, seed, noise_w(radio), cell=scenario.cell, fleet_size=scenario.network.clients)
-
-    def _traces(self, radio: Radio) -> Traces:
-        layout = radio.trace_column, radio.trace_unit, radio.trace_missing, radio.trace_client_column
-        return self._logs(radio.traces, *layout)
 
     def _names(self, scenario: Scenario) -> list[str] | None:
         learning = scenario.learning

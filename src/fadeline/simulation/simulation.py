@@ -150,7 +150,12 @@ def _callers_spec(
         update={"vary": {}, "seeds": 1, "options": {name: scenario.options[name] for name in own}, "methods": {}}
     )
     caller = Scheme(
-        "that calls step", uniform, view, "outside", {}, (Trait.NO_SCHEME, Trait.READS_WEIGHTS, Trait.READS_THRESHOLD)
+        "that calls step",
+        uniform,
+        view,
+        "outside",
+        {},
+        (Trait.NO_SCHEME, Trait.READS_WEIGHTS, Trait.READS_THRESHOLD, Trait.SETS_PHASES),
     )
     warnings, spec = check_point(scenario, [caller], train, inputs), spec_of(scenario, caller, train, inputs)
     for message in [*warnings, *radio_warnings(scenario, spec.fleet)]:

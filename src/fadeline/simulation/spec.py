@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fadeline.channel.site import SiteChannel
 from fadeline.errors import InputError
 from fadeline.scenario.loading import Source, load_scenario
 from fadeline.scenario.parts import access_for, check_together
@@ -36,6 +37,9 @@ def specs_of(point: Scenario, schemes: Sequence[Scheme], trained: bool, inputs: 
         inputs.digests(point),
         inputs.own_options(point),
     )
+    if isinstance(channel := shared[0].channel, SiteChannel):
+        access = point.rule("radio.access", shared[1])
+        channel.check_subchannels(access.subchannels)
     for scheme in schemes:
         if Trait.SETS_PAYLOAD in scheme.traits and shared[0].prices.size_bits is None:
             raise InputError(
@@ -55,6 +59,8 @@ def check_point(
     check_together(parts, holders)
     for scheme in schemes:
         access_for(scheme, point.radio.access)
+    if (idle := [each.name for each in schemes if Trait.NEEDS_SURFACE in each.traits]) and not point.ris.elements:
+        raise InputError(f"The scheme {idle[0]} sets a reflecting surface. Give ris.elements.")
     check_radio(point)
     asked = {trait for scheme in schemes for trait in scheme.traits}
     warnings = [each for part in parts if part.check for each in part.check(point, asked) or ()]

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fadeline.errors import InputError
 from fadeline.scenario.paths import FILE_KEYS
 from fadeline.scenario.run_spec import RunSpec
@@ -112,9 +114,12 @@ def _since_the_corrections(spec: RunSpec, folder: RunFolder) -> str | None:
     if not _may_be_outdated(spec) or not (stored := folder.load()).is_migrated:
         return None
     if spec.architecture and spec.architecture.source and "torch" in stored.engines:
-        from fadeline.training.engines.tuned import has_hooked_relu
+        from fadeline.training.engines.tuned import has_hooked_relu, has_instance_norm
         from fadeline.training.models import build_model
 
         if spec.scenario.learning.engine != "plain" and has_hooked_relu(build_model(spec.architecture)):
             return "the engine torch may have dropped a hook of the model's ReLU"
+        is_alone = spec.scenario.learning.batch_size == 1 or bool(np.any(spec.fleet.samples == 1))
+        if spec.scenario.learning.engine != "plain" and is_alone and has_instance_norm(build_model(spec.architecture)):
+            return "the engine torch may have got InstanceNorm's gradient wrong for a batch of one"
     return None if spec.has_own_radio else radio_difference(spec, stored)  # which `of_run` then finds

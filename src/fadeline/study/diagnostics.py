@@ -18,6 +18,8 @@ def before_playing(runs: Sequence[RunSpec]) -> Iterator[str]:
         yield "network.weighting has no effect: these schemes ignore weights. icsi-optimal and timeshare use them."
     if Trait.PROBES_SCHEME in traits and (network.quorum or 0) > network.per_round:
         yield f"network.quorum is {network.quorum}, but only {network.per_round} are selected, so it means all of them."
+    if Trait.HAS_SURFACE in traits and Trait.SETS_PHASES not in traits:
+        yield "ris.elements has no effect on schemes that set no phases. icsi-surface and aircomp-optimal set them."
     scenario = runs[0].scenario
     mode, radio = runs[0].hooks.get("radio.access"), scenario.radio
     texts = [mode.source, *(text for _, text in mode.siblings)] if mode else []

@@ -15,11 +15,15 @@ from numpy.typing import NDArray
 from fadeline.arrays import Bools, Floats
 from fadeline.errors import InputError, suggest, warn
 from fadeline.tables.fleet_rows import RANGES, complete_rows
-from fadeline.tables.sheets import MAX_ROWS, Sheet, heading, read_sheet
+from fadeline.tables.positions import check_metres
+from fadeline.tables.sheets import MAX_ROWS, Sheet, heading, id_text, read_sheet
 from fadeline.tables.total_rows import check_closing_rows, label_among_ids
 
 FleetSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
 
+PLACES = ("x_m", "y_m", "z_m")
+"""They are read only from a table that has no SNRs."""
+_SNRS = {"snr_db", "mean_snr_db"}
 _COMPANIONS = {"cpu_hz": ["cycles"], "cpu_min_hz": ["cycles", "cpu_max_hz"], "cpu_max_hz": ["cpu_min_hz"]}
 
 
@@ -41,6 +45,11 @@ class FleetTable:
             digest.update(name.encode() + self.columns[name].tobytes())
         return digest.hexdigest()
 
+    @property
+    def positions_m(self) -> Floats | None:
+        found = [self.columns[name] for name in PLACES if name in self.columns]
+        return np.column_stack(found) if found else None
+
     def in_order(self, clients: list[str]) -> "FleetTable":
         rows = pd.Index(self.clients).get_indexer(clients)
         return FleetTable(self.origin, self.clients[rows], {name: each[rows] for name, each in self.columns.items()})
@@ -58,7 +67,7 @@ class FleetTable:
 def read_fleet(source: FleetSource) -> FleetTable:
     """A file, a DataFrame, or a mapping from column names to arrays. In the last two, ids are optional."""
     if isinstance(source, str | os.PathLike):
-        return _checked(read_sheet(Path(source), "client", RANGES))
+        return _checked(read_sheet(Path(source), ["client"], RANGES))
     try:
         entries = pd.DataFrame(source).rename(columns=heading)
     except (ValueError, TypeError) as error:
@@ -77,7 +86,8 @@ def _checked(sheet: Sheet) -> FleetTable:
         raise InputError(f"{sheet.origin} has {len(sheet.entries):,} clients. Give 1 to {MAX_ROWS:,}.")
     _check_headings(sheet.origin, names)
     clients = _ids(sheet)
-    columns = sheet.numbers(name for name in RANGES if name in names)
+    places = [name for name in PLACES if name in names and _SNRS.isdisjoint(names)]
+    columns = sheet.numbers([*(name for name in RANGES if name in names), *places])
     check_closing_rows(
         sheet.origin,
         sheet.entries.index,
@@ -93,13 +103,18 @@ def _checked(sheet: Sheet) -> FleetTable:
 
     for name, values in columns.items():
         if name != "weight":
-            sheet.refuse_either_way(name, np.abs(values) >= 1000 if name.endswith(("_s", "_db")) else values < 1000)
+            sheet.refuse_either_way(
+                name, np.abs(values) >= 1000 if name.endswith(("_s", "_db", "_m")) else values < 1000
+            )
+    positions = {name: columns.pop(name) for name in places}
     complete_rows(columns, refuse)
-    return FleetTable(sheet.origin, clients, columns)
+    if positions:
+        check_metres(np.column_stack([*positions.values()]), sheet.origin)
+    return FleetTable(sheet.origin, clients, columns | positions)
 
 
 def _check_headings(origin: str, names: list[str]) -> None:
-    for name in ("client", *RANGES):
+    for name in ("client", *RANGES, *PLACES):
         if names.count(name) > 1:
             raise InputError(f"{origin} has two columns named {name}. Keep one.")
     found = f"Its columns are: {', '.join(filter(None, names))}."
@@ -107,8 +122,8 @@ def _check_headings(origin: str, names: list[str]) -> None:
         for companion in companions:
             if name in names and companion not in names:
                 raise InputError(f"{origin} has a column {name}, but none named {companion}. {found}")
-    if not {"snr_db", "mean_snr_db"} & set(names):
-        raise InputError(f"{origin} needs a column snr_db or mean_snr_db. {found}")
+    if _SNRS.isdisjoint(names) and not {*PLACES[:2]} <= {*names}:
+        raise InputError(f"{origin} needs a column snr_db or mean_snr_db, or the columns x_m and y_m. {found}")
     if not {"compute_s", "cpu_hz", "cpu_min_hz"} & set(names):
         raise InputError(
             f"{origin} needs a column compute_s, or cycles with cpu_hz or with cpu_min_hz and cpu_max_hz. {found}"
@@ -124,11 +139,8 @@ def _ids(sheet: Sheet) -> NDArray[np.object_]:
     if "client" not in sheet.entries:
         return np.array(list(map(str, sheet.entries.index)), dtype=object)
 
-    def text(entry: Any) -> str:
-        return str(int(entry)) if isinstance(entry, float) and entry.is_integer() else str(entry).strip()
-
     given = sheet.entries["client"]
-    ids = pd.Series([text(entry) for entry in given.tolist()], index=given.index, dtype=object)
+    ids = pd.Series([id_text(entry) for entry in given.tolist()], index=given.index, dtype=object)
     empty = (ids == "") | given.isna()
     if empty.any():
         sheet.fail(empty.idxmax(), "client", "the cell is empty. Give the client an id.")

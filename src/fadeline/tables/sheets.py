@@ -119,18 +119,24 @@ def _typed_text(entries: pd.Series) -> pd.Series:
     return pd.Series([text.translate(plain).strip() for text in texts], index=texts.index, dtype=object)
 
 
-def read_sheet(path: Path, key: str, others: Collection[str]) -> Sheet:
-    """The table whose header row has the column `key`, and one of `others`. Title rows and blank rows are dropped."""
+def id_text(entry: Any) -> str:
+    """A workbook holds the id 7 as 7.0."""
+    return str(int(entry)) if isinstance(entry, float) and entry.is_integer() else str(entry).strip()
+
+
+def read_sheet(path: Path, keys: Sequence[str], others: Collection[str]) -> Sheet:
+    """The table whose header row has one of `keys`, and one of `others`. Title rows and blank rows are dropped."""
+    key = keys[0]
 
     def is_header(row: Sequence[object]) -> bool:
         names = set(map(heading, row))
-        return key in names and (not names.isdisjoint(others) or len(names - {""}) > 2)
+        return not names.isdisjoint(keys) and (not names.isdisjoint(others) or len(names - {""}) > 2)
 
     entries, delimiter = (
         (_workbook(path, key, is_header), "") if path.suffix.lower() == ".xlsx" else _text(path, key, is_header)
     )
     entries.columns = [heading(entry) for entry in entries.iloc[0]]
-    body = entries.iloc[1:]
+    body, key = entries.iloc[1:], next(each for each in keys if each in entries.columns)
     unnamed = body[body.iloc[:, list(body.columns).index(key)].map(lambda entry: not str(entry).strip())]
     blank = [row for row, *values in unnamed.itertuples() if not "".join(map(str, values)).strip()]
     sheet = Sheet(str(path), body.drop(index=blank), delimiter)

@@ -16,6 +16,8 @@ TOLERANCE = 1e-2
 TRIALS = 3
 """Now and then, rounding fails a right engine. A wrong one fails from any weights, so a trial is repeated."""
 _SAMPLES = 12
+_ALONE = Job(np.arange(1), [np.arange(1)], learning_rate=0.01, dropout_key=3)
+"""Tried if the model takes it. With channels last, PyTorch gets InstanceNorm's gradient wrong for one sample."""
 
 
 def trial_of(data: Samples) -> Trial:
@@ -37,26 +39,27 @@ class Reference:
     """The plain engine's results on a trial. If it fails there, no other engine can be shown to be right."""
 
     def __init__(self, plain: Engine, start: ModelState, trial: Trial) -> None:
-        self._start, self._trial = start, trial
+        self._start, self._trial, self._jobs = start, trial, trial_jobs()
         self.updates: list[Update] = []
         with contextlib.suppress(Exception):
-            updates = self._train(plain)
-            self._score = plain.evaluate(updates[0].model_state, trial.inputs, trial.labels)
+            updates = self._train(plain, self._jobs)
+            self._score = plain.evaluate(updates[0].model_state, trial.inputs.copy(), trial.labels)
             self.updates = updates
+            self.updates, self._jobs = updates + self._train(plain, [_ALONE]), [*self._jobs, _ALONE]
 
     def is_met_by(self, engine: Engine) -> bool:
-        if not self.updates or disagreement(self._start, self._train(engine), self.updates):
+        if not self.updates or disagreement(self._start, self._train(engine, self._jobs), self.updates):
             return False
         return scores_agree(
-            engine.evaluate(self.updates[0].model_state, self._trial.inputs, self._trial.labels), self._score
+            engine.evaluate(self.updates[0].model_state, self._trial.inputs.copy(), self._trial.labels), self._score
         )
 
     def is_matched_by(self, other: "Reference", tolerance: float) -> bool:
-        return not disagreement(self._start, other.updates, self.updates, tolerance)
+        return not disagreement(self._start, other.updates[:2], self.updates[:2], tolerance)
 
-    def _train(self, engine: Engine) -> list[Update]:
+    def _train(self, engine: Engine, jobs: Sequence[Job]) -> list[Update]:
         inputs, labels = self._trial.inputs, self._trial.labels
-        return [engine.train(self._start, inputs[job.samples], labels[job.samples], job) for job in trial_jobs()]
+        return [engine.train(self._start, inputs[job.samples], labels[job.samples], job) for job in jobs]
 
 
 def disagreement(

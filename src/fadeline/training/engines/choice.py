@@ -45,6 +45,7 @@ def checked_native(build: Callable[[], nn.Module], trial: Trial, task: Task = CL
     start = plain.state()
     try:
         native = NativeEngine(build(), trial.inputs.shape[1:], kernels, task)
+        native.fallback = lambda: plain
         for _ in range(TRIALS):
             if not (reference := Reference(plain, start, trial)).updates:
                 return None

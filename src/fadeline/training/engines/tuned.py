@@ -62,6 +62,10 @@ def has_hooked_relu(model: nn.Module) -> bool:
     return any(type(module) is nn.ReLU and is_hooked(module) for module in model.modules())
 
 
+def has_instance_norm(model: nn.Module) -> bool:
+    return any(isinstance(module, nn.InstanceNorm2d) for module in model.modules())
+
+
 def onednn_dense(model: nn.Module) -> None:
     """PyTorch sends float32 matrix products to MKL, which on AMD processors runs at half oneDNN's speed."""
     for module in model.modules():

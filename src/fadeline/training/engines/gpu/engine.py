@@ -100,13 +100,15 @@ class DeviceEngine:
 
     def _difference(self, batched: BatchedEngine) -> str | None:
         reference, trial, jobs = self._new_engine("float32"), self._setup.trial, trial_jobs()
-        inputs, labels = (torch.as_tensor(array, device=self._device) for array in (trial.inputs, trial.labels))
+        inputs, labels = (torch.tensor(array, device=self._device) for array in (trial.inputs, trial.labels))
         start = state_of(reference.model)
         with repeatable("float32"):
             expected = _one_by_one(reference, start, inputs, labels, jobs)
             if name := disagreement(start, batched.train(start, inputs, labels, jobs), expected):
                 return name
-            scores = [engine.evaluate(expected[0].model_state, inputs, labels) for engine in (self._plain, reference)]
+            scores = [
+                engine.evaluate(expected[0].model_state, inputs.clone(), labels) for engine in (self._plain, reference)
+            ]
         return None if scores_agree(*scores) else "the test loss"
 
     def _new_engine(self, precision: str) -> PlainEngine:

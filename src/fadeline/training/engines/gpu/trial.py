@@ -28,7 +28,7 @@ def check_device(build: Callable[[str], PlainEngine], device: str, trial: Trial)
             )
             return
         if _draws(host, trial, training=True):
-            if scores_agree(*(each.evaluate(start, trial.inputs, trial.labels) for each in (tried, host))):
+            if scores_agree(*(each.evaluate(start, trial.inputs.copy(), trial.labels) for each in (tried, host))):
                 return
         else:
             for _ in range(TRIALS):

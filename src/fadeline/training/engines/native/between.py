@@ -18,7 +18,7 @@ _NAMES = (
     "max_pool2d avg_pool2d adaptive_avg_pool2d __getitem__ __add__ __mul__"
 )
 _IN_ANY_LAYOUT = {getattr(home, name, None) for home in (torch, Tensor, functional) for name in _NAMES.split()}
-"""Any other call may take a view, or draw in the order of memory, so its inputs are laid out as the model's are."""
+"""Any other call may take a view, or draw in the order of memory, so it gets its tensors in the model's layout."""
 
 
 class ByPyTorch:
@@ -58,7 +58,8 @@ class ByPyTorch:
     def backward(self, gradients: Sequence[Tensor | None], kept: Any) -> list[Tensor | None]:
         """Each input's gradient. They may share memory."""
         leaves, outputs = kept
-        pairs = [(y, dy) for y, dy in zip(outputs, gradients, strict=True) if dy is not None and y.requires_grad]
+        laid_out = (dy if dy is None or self._in_any_layout else dy.contiguous() for dy in gradients)
+        pairs = [(y, dy) for y, dy in zip(outputs, laid_out, strict=True) if dy is not None and y.requires_grad]
         sought = {value: tensor for value, tensor in leaves.items() if value.needs_gradient}
         if not pairs:
             return [None] * len(self.inputs)

@@ -39,10 +39,10 @@ class NativeNetwork:
 
     def __init__(self, trace: Trace, kernels: Kernels, parameters: Parameters) -> None:
         graph, self._kernels, self._first, self._last = Graph(trace), kernels, trace.first, trace.last
-        while graph.steps and graph.steps[0].kind == "reshape" and graph.steps[0].inputs == (self._first,):
-            if graph.uses[self._first] > 1:
-                break
-            self._first = graph.steps.pop(0).output
+        if graph.uses[self._first] == 1 and [(step.kind, *step.inputs) for step in graph.steps[:1]] == [
+            ("reshape", self._first)
+        ]:
+            self._first = graph.steps.pop(0).output  # the input can take any shape
         self.layers, self.counters = list(_layers(graph, trace, kernels, parameters)), trace.counters
         self._is_native = {layer.output.number for layer in self.layers if isinstance(layer, Layer)}
         self.is_samplewise = all(isinstance(layer, Layer) and layer.is_samplewise for layer in self.layers)

@@ -83,7 +83,8 @@ class Graph:
 
     def _user(self, step: Step) -> Step | None:
         users = (later for later in self.steps if step.output in later.inputs)
-        return next(users, None) if self.uses[step.output] == 1 else None
+        user = next(users, None) if self.uses[step.output] == 1 else None
+        return user if user and user.call.tracks_gradients == step.call.tracks_gradients else None
 
 
 def _step(call: Call, trace: Trace) -> Step:
@@ -97,7 +98,7 @@ def _step(call: Call, trace: Trace) -> Step:
     step = Step("average" if kind in ("adaptive", "mean") else kind, call, made, call.outputs[0], options, tensors)
     is_usual = len(made) == 1 + (kind == "add") and all(value.name for value in tensors.values())
     is_usual &= len(call.inputs) == len(made) + len(tensors) and not {"out", "dtype", "alpha"} & options.keys()
-    if kind == "reshape" and made == (trace.first,):  # the input can take any shape
+    if kind == "reshape" and call is trace.calls[0] and sum(trace.first in each.inputs for each in trace.calls) == 1:
         return step if made[0].shape[:1] == step.output.shape[:1] and torch.float32 not in call.arguments else other
     return step if is_usual and all(value.is_batch for value in made) and _has_a_kernel(kind, step) else other
 

@@ -1,0 +1,136 @@
+"""Where moving clients are. A path is a function of simulated time alone, so every scheme meets the same world."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fadeline.arrays import Floats, Ints
+from fadeline.channel.keys import Cell
+from fadeline.streams import Purpose, uniform
+from fadeline.tables.positions import Tracks
+
+LEGS = 128
+"""Of a tour of waypoints, after which it repeats."""
+
+
+class Whereabouts(NamedTuple):
+    """For each of some clients and times."""
+
+    places: Floats
+    """[clients, times, 3], in metres from the foot of the base station."""
+    travelled_m: Floats
+    """[clients, times]: the length of its path so far."""
+
+
+class Paths(Protocol):
+    @property
+    def fastest_m_per_s(self) -> float: ...
+
+    def at(self, clients: Ints, times_s: Floats) -> Whereabouts: ...
+
+    def present_s(self, clients: Ints) -> tuple[Floats | float, Floats | float]:
+        """When each client first and last exists."""
+        return -np.inf, np.inf
+
+
+@dataclass(frozen=True)
+class _Modelled(Paths):
+    cell: Cell
+    seed: int
+    speeds_m_per_s: tuple[float, float]
+
+    @property
+    def fastest_m_per_s(self) -> float:
+        return self.speeds_m_per_s[1]
+
+    def _speed(self, keys: Ints) -> Floats:
+        low, high = self.speeds_m_per_s
+        return low + (high - low) * uniform(self.seed, Purpose.SPEED, 0, keys)
+
+    def _on_the_ground(self, ground: np.ndarray, travelled_m: Floats) -> Whereabouts:
+        heights_m = np.full(ground.shape, self.cell.ue_height_m)
+        return Whereabouts(np.stack([ground.real, ground.imag, heights_m], axis=-1), travelled_m)
+
+
+class Waypoints(_Modelled):
+    """A client goes straight to a uniform point of the cell at a uniform speed, and on to the next without a pause.
+
+    Its waypoints form a closed tour, and it begins at a random moment of that. So the model is stationary from the
+    start, and a late position costs no more than an early one.
+    """
+
+    def at(self, clients: Ints, times_s: Floats) -> Whereabouts:
+        keys, rows = clients[:, None] * LEGS + np.arange(LEGS), np.arange(len(clients))[:, None]
+        nearest_m, radius_m = self.cell.min_distance_m, self.cell.radius_m
+        area, turn = (uniform(self.seed, Purpose.WAYPOINT, axis, keys) for axis in (0, 1))
+        points = np.sqrt(nearest_m**2 + area * (radius_m**2 - nearest_m**2)) * np.exp(2j * np.pi * turn)
+        legs = np.roll(points, -1, axis=1) - points
+        lengths_m = np.abs(legs)
+        takes_s = lengths_m / self._speed(keys)
+        ends_s, ends_m = takes_s.cumsum(axis=1), lengths_m.cumsum(axis=1)
+        tour_s = ends_s[:, -1:]
+        tours, into_s = np.divmod(
+            times_s + tour_s * uniform(self.seed, Purpose.PATH_START, 0, clients)[:, None], tour_s
+        )
+        leg = np.minimum((ends_s[:, None] <= into_s[..., None]).sum(axis=2), LEGS - 1)
+        left = (ends_s[rows, leg] - into_s) / takes_s[rows, leg]
+        travelled_m = tours * ends_m[:, -1:] + ends_m[rows, leg] - left * lengths_m[rows, leg]
+        return self._on_the_ground(points[rows, leg] + (1 - left) * legs[rows, leg], travelled_m)
+
+
+class Road(_Modelled):
+    """A straight road along x, which passes the base station at `cell.min_distance`, and is four radii long.
+
+    Each client keeps its own speed and direction. From the end of the road, out of coverage, it begins again.
+    """
+
+    def at(self, clients: Ints, times_s: Floats) -> Whereabouts:
+        length_m, start = 4 * self.cell.radius_m, 2 * uniform(self.seed, Purpose.PATH_START, 0, clients)[:, None]
+        travelled_m = start % 1 * length_m + self._speed(clients)[:, None] * times_s
+        x_m = np.where(start < 1, 1, -1) * (travelled_m % length_m - length_m / 2)
+        return self._on_the_ground(x_m + 1j * self.cell.min_distance_m, travelled_m)
+
+
+@dataclass(frozen=True)
+class Recorded(Paths):
+    """A client goes straight from one sample to the next. Before its first and after its last, it is absent."""
+
+    tracks: Tracks
+    places: Floats
+    """The tracks' positions, as places in the cell."""
+
+    @cached_property
+    def fastest_m_per_s(self) -> float:
+        return float(self.tracks.speeds_m_per_s.max(initial=0.0))
+
+    def present_s(self, clients: Ints) -> tuple[Floats, Floats]:
+        return self.tracks.times_s[self.tracks.starts[clients]], self.tracks.times_s[
+            self.tracks.starts[clients + 1] - 1
+        ]
+
+    def at(self, clients: Ints, times_s: Floats) -> Whereabouts:
+        first_s, last_s = (each[:, None] for each in self.present_s(clients))
+        wanted = np.clip(times_s, first_s, last_s) + clients[:, None] * self._period_s
+        before = np.searchsorted(self._stamps, wanted, side="right") - 1
+        after = np.minimum(before + 1, self.tracks.starts[clients + 1][:, None] - 1)
+        share = (wanted - self._stamps[before]) / np.maximum(self._stamps[after] - self._stamps[before], 1e-100)
+        places = self.places[before] + share[..., None] * (self.places[after] - self.places[before])
+        return Whereabouts(
+            places, self._travelled_m[before] + share * (self._travelled_m[after] - self._travelled_m[before])
+        )
+
+    @cached_property
+    def _period_s(self) -> float:
+        return float(2 ** np.ceil(np.log2(self.tracks.times_s.max() + 1)))
+
+    @cached_property
+    def _stamps(self) -> Floats:
+        """The tracks end to end in time, so that one search finds any client's sample."""
+        return np.asarray(self.tracks.times_s + self.tracks.owners * self._period_s)
+
+    @cached_property
+    def _travelled_m(self) -> Floats:
+        total_m = np.concatenate([[0.0], np.linalg.norm(np.diff(self.places, axis=0), axis=1).cumsum()])
+        return np.asarray(total_m - total_m[self.tracks.starts[self.tracks.owners]])

@@ -1,0 +1,58 @@
+"""The channels of a real site, from a file of gains or coefficients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fadeline.arrays import Floats, Ints
+from fadeline.channel.models import ChannelModel
+from fadeline.channel.state import LEAST_SNR, ChannelState
+from fadeline.errors import InputError
+from fadeline.radio.fading import Fading
+from fadeline.tables.sites import Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteChannel(ChannelModel):
+    """A gain is the mean about which a channel fades. Coefficients are its fixed wave, which Rician fading adds to."""
+
+    site: Site
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.site.h is not None and self.radio.fading == "rayleigh":
+            raise InputError(
+                f"{self.site.origin} has coefficients, of which Rayleigh fading would keep only the mean power. Set "
+                "radio.fading to none, to use them as they are, or to rician, to add scattering."
+            )
+        if self.site.h is not None and self.radio.antennas not in (None, self.antennas):
+            raise InputError(
+                f"{self.site.origin} has {self.antennas} antennas, but radio.antennas is {self.radio.antennas}."
+            )
+
+    @property
+    def antennas(self) -> int:
+        return super().antennas if self.site.h is None else self.site.h.shape[2]
+
+    def check_subchannels(self, subchannels: int | None) -> None:
+        if self.site.h is not None and self.site.h.shape[1] not in (1, subchannels or 1):
+            raise InputError(
+                f"{self.site.origin} has {self.site.h.shape[1]} sub-channels, but radio.access has {subchannels or 1}. "
+                "Give it as many, or one."
+            )
+
+    def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
+        return self.about(np.maximum(power_w * self.site.gain[clients] / self.noise_w, LEAST_SNR))
+
+    def _direct(self, time_s: float, clients: Ints, subchannels: int | None) -> Any:
+        if self.site.h is None:
+            return super()._direct(time_s, clients, subchannels)
+        h, gain = self.site.h[clients][:, None], self.site.gain[clients][:, None, None, None]
+        unit = np.where(gain > 0, h / np.sqrt(np.where(gain > 0, gain, 1.0)), 1.0)
+        unit = np.where(unit == 0, LEAST_SNR, unit)
+        return unit if subchannels else np.sqrt((np.abs(unit) ** 2).mean(axis=2, keepdims=True))
+
+    def _state(self, round_: int, clients: Ints, mean_snr: Floats, gain: Floats, **more: Any) -> ChannelState:
+        places = None if self.site.positions is None else self.site.positions[clients]
+        return super()._state(round_, clients, mean_snr, gain, places=places, **more)

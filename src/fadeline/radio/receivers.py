@@ -1,0 +1,43 @@
+"""The SINRs of clients who send at once on one band. The noise has unit power, and h includes a client's power."""
+
+from typing import Any
+
+import numpy as np
+
+from fadeline.arrays import Bools, Complexes, Floats
+
+
+def linear_sinr(h: Complexes, estimate: Complexes | None, receiver: str) -> Floats:
+    """|v_k^H h_k|^2 / (sum over i != k of |v_k^H h_i|^2 + |v_k|^2), as [clients], for h as [clients, antennas].
+
+    With the estimates as the columns of H, the vectors v are the columns of H (`mrc`), of H (H^H H)^+ (`zf`), or of
+    H (H^H H + I)^-1 (`mmse`). An estimate of None is the truth.
+    """
+    seen = h if estimate is None else estimate
+    gram = seen.conj() @ seen.T
+    if receiver == "mrc":
+        vectors: Any = seen.conj()
+    elif receiver == "zf":  # scaled, so that a weak client is not taken for rounding
+        vectors = np.linalg.pinv(seen.T / np.sqrt(np.maximum(gram.diagonal().real, 1e-300)))
+    else:
+        inverse = np.linalg.inv(gram + np.eye(len(h)))
+        if estimate is None:
+            return np.asarray(np.maximum(1 / inverse.diagonal().real - 1, 0.0))
+        vectors = inverse @ seen.conj()
+    heard = np.abs(vectors @ h.T) ** 2
+    signal = heard.diagonal().copy()
+    np.fill_diagonal(heard, 0.0)
+    return np.asarray(signal / np.maximum(heard.sum(axis=1) + (np.abs(vectors) ** 2).sum(axis=1), 1e-300))
+
+
+def decoded_before(snr: Floats) -> Bools:
+    """[clients, clients]: whether the column comes before the row, when the strongest is decoded first."""
+    rank = np.argsort(np.argsort(-snr, kind="stable"))
+    return np.asarray(rank < rank[:, None])
+
+
+def successive_sinr(snr: Floats, cancelled: Bools, residual: float) -> Floats:
+    """s_k / (1 + the sum of the others' s), where one that is cancelled for k counts `residual` times."""
+    remaining = np.where(cancelled, residual, 1.0)
+    np.fill_diagonal(remaining, 0.0)
+    return np.asarray(snr / (1 + remaining @ snr))

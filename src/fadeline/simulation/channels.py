@@ -1,0 +1,123 @@
+"""Building a scenario's channel, from its keys and from the files that they name."""
+
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fadeline.channel import pathloss
+from fadeline.channel.keys import Radio, names_a_site
+from fadeline.channel.mobility import MovingChannel
+from fadeline.channel.models import ChannelModel, PlacedChannel, TracedChannel
+from fadeline.channel.own import OwnChannel
+from fadeline.channel.paths import Paths, Recorded
+from fadeline.channel.placement import from_the_station
+from fadeline.channel.site import SiteChannel
+from fadeline.channel.surface import ReflectedChannel
+from fadeline.errors import InputError
+from fadeline.scenario.schema import Scenario
+from fadeline.scheduling.fleet import noise_w
+from fadeline.tables.fleet import FleetTable
+from fadeline.tables.positions import Tracks, read_tracks
+from fadeline.tables.sites import read_site
+from fadeline.tables.traces import Traces, read_traces
+from fadeline.traits import Trait
+from fadeline.units import DISTANCE, TIME
+from fadeline.usercode.hooks import Hooks
+
+
+def _read_and_announce(place: str, *layout: Any) -> Traces:
+    """The line is always shown, since only the user can tell whether these are the samples that they meant."""
+    traces = read_traces(place, *layout)
+    print(f"Read {place}: {traces.summary()}.", file=sys.stderr)
+    return traces
+
+
+class Channels:
+    """Each file is read once."""
+
+    def __init__(self) -> None:
+        self._logs, self._site = functools.cache(_read_and_announce), functools.cache(read_site)
+        self._positions = functools.cache(read_tracks)
+
+    def digests(self, scenario: Scenario) -> Iterator[tuple[str, str]]:
+        if scenario.radio.traces is not None:
+            yield "radio.traces", self._traces(scenario.radio).fingerprint
+        if names_a_site(scenario.radio.channel):
+            yield "radio.channel", self._site(scenario.radio.channel).fingerprint
+        if tracks := self.tracks(scenario):
+            yield "mobility.trace", tracks.fingerprint
+
+    def fleet_size(self, scenario: Scenario) -> tuple[str, int] | None:
+        """The file that has a channel or a path for each client, and their number."""
+        if names_a_site(scenario.radio.channel):
+            return scenario.radio.channel, len(self._site(scenario.radio.channel).gain)
+        return (tracks.origin, len(tracks.names)) if (tracks := self.tracks(scenario)) else None
+
+    def tracks(self, scenario: Scenario) -> Tracks | None:
+        keys = scenario.mobility
+        is_used = keys.trace and "mobility.trace" in scenario.part("mobility.model").option_keys
+        return self._positions(keys.trace, keys.max_gap_s) if is_used else None
+
+    def build(self, scenario: Scenario, hooks: Hooks, table: FleetTable | None = None) -> ChannelModel:
+        radio, cell, seed = scenario.radio, scenario.cell, scenario.seed
+        positions_m = table.positions_m if table else None
+        if (positions_m is not None) != (cell.placement == "table") or (
+            positions_m is not None and cell.path_loss == "paper"
+        ):
+            raise InputError(
+                "A network.fleet with x_m and y_m in place of SNRs goes with cell.placement = table, and needs a "
+                "cell.path_loss other than paper."
+            )
+        if table and positions_m is None:
+            return ChannelModel(radio, seed)
+        if radio.traces is not None:
+            return TracedChannel(radio, seed, traces=self._traces(radio))
+        if names_a_site(radio.channel):
+            return SiteChannel(radio, seed, noise_w(radio), site=self._site(radio.channel))
+        if source := hooks.get("radio.channel"):
+            return OwnChannel(radio, seed, noise_w(radio), source=source)
+        placed: dict[str, Any] = {"cell": cell, "fleet_size": scenario.network.clients}
+        if table and positions_m is not None:
+            placed["table"] = places = from_the_station(cell, positions_m, table.origin)
+            if (farthest_m := np.hypot(*places.T[:2]).max()) > pathloss.RANGES_M[cell.path_loss][1]:
+                raise InputError(
+                    f"{table.origin} has a client {DISTANCE.show(farthest_m)} from the base station, which is beyond "
+                    f"the {cell.path_loss} model. Set cell.position to the base station's [x, y] in the table."
+                )
+        if Trait.MOVES in scenario.traits:
+            placed |= {
+                "span_s": scenario.network.deadline_s,
+                "shadowing_distance_m": scenario.mobility.shadowing_distance_m,
+            }
+            return MovingChannel(radio, seed, noise_w(radio), paths=self._paths(scenario), **placed)
+        if Trait.HAS_SURFACE in scenario.traits:
+            return ReflectedChannel(radio, seed, noise_w(radio), keys=scenario.ris, **placed)
+        return PlacedChannel(radio, seed, noise_w(radio), **placed)
+
+    def _paths(self, scenario: Scenario) -> Paths:
+        if not (tracks := self.tracks(scenario)):
+            speeds = np.broadcast_to(scenario.mobility.speed_m_per_s, 2).tolist()
+            paths: Paths = scenario.part("mobility.model").code(scenario.cell, scenario.seed, tuple(speeds))
+            return paths
+        places, lasts_s = from_the_station(scenario.cell, tracks.positions_m, tracks.origin), tracks.times_s.max()
+        if (nearest_m := np.hypot(*places.T[:2]).min()) > scenario.cell.radius_m:
+            raise InputError(
+                f"In {tracks.origin}, nobody comes nearer to the base station than {DISTANCE.show(nearest_m)}, "
+                "which is beyond cell.radius. Set cell.position to the base station's [x, y] in that file."
+            )
+        needs_s = min(scenario.rounds * scenario.network.deadline_s, scenario.time_budget_s or math.inf)
+        if needs_s > lasts_s + np.nanmedian(tracks.steps_s) * (1 + 1e-9):
+            raise InputError(
+                f"{tracks.origin} lasts {TIME.show(lasts_s)}, but the run may last {TIME.show(needs_s)}. Lower rounds, "
+                "or set a time_budget."
+            )
+        return Recorded(tracks, places)
+
+    def _traces(self, radio: Radio) -> Traces:
+        layout = radio.trace_column, radio.trace_unit, radio.trace_missing, radio.trace_client_column
+        traces: Traces = self._logs(radio.traces, *layout)
+        return traces
