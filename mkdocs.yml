@@ -51,6 +51,8 @@ nav:
       - Real radios: radio.md
       - OFDMA: ofdma.md
       - Over the air: aircomp.md
+      - Antennas, surfaces and NOMA: antennas.md
+      - Moving clients and real sites: places.md
       - Late updates: buffered.md
       - 5G NR and the downlink: nr.md
   - Deployment:

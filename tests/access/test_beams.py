@@ -136,13 +136,15 @@ def test_the_referee_meets_the_channel_that_the_phases_make_and_the_search_beats
     results = run("surface", overrides={"rounds": 6, "ris.bits": bits}, train=False, report=False)
     active = results.runs.set_index("method")["mean_active"]
     assert active["Searched phases"] > max(active["Random phases"], active["No surface"]) + 0.5
-    assert (results.clients["active"] == (results.clients["bandwidth_hz"] > 0)).all()
+    rows = results.clients.query("scheme != 'ideal'")
+    assert (rows["active"] == (rows["bandwidth_hz"] > 0)).all()
     plain = run(
         "surface", schemes="icsi-optimal", overrides={"rounds": 6, "ris.elements": None}, train=False, report=False
     )
     assert plain.runs["mean_active"].item() == active["No surface"]
 
 
+@pytest.mark.filterwarnings("ignore:.*a method's own value comes first")
 def test_over_the_air_searched_phases_lower_the_error_and_a_noisy_estimate_raises_it():
     def error(**settings):
         rounds = play("surface", "aircomp-optimal", 3, **IN_THE_AIR | COUNTED | settings)

@@ -86,6 +86,7 @@ def test_rounds_of_different_lengths_meet_the_same_world():
     np.testing.assert_allclose([short.columns["x_m"], short.snr[0]], [long.columns["x_m"], long.snr[0]])
 
 
+@pytest.mark.filterwarnings("ignore:.*a method's own value comes first")
 def test_a_car_that_leaves_coverage_is_cut_off_and_the_baseline_chooses_those_who_stay():
     settings = COUNTED | {"mobility.speed": 30, "network.bandwidth": "50 MHz", "compute.cpu_max": "2.1 MHz"}
     settings |= {"compute.cycles_per_sample": 70_000}

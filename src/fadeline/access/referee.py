@@ -133,7 +133,7 @@ def send(
 ) -> tuple[float, Floats]:
     """Go on until somebody has sent its last bit, or for `most_s`. Returns that time, and the bits that are left."""
     rate_bps = np.where(sending, access.rate_bps(allocation, channel, sending), 0.0)
-    needs_s = np.divide(bits, rate_bps, out=np.full(len(bits), np.inf), where=rate_bps > 1e-100)
+    needs_s = np.where(rate_bps > 1e-100, bits / (rate_bps + 1e-200), np.inf)
     span_s = min(most_s, float(needs_s.min()))
     return span_s, np.where(needs_s <= span_s + slack_s, 0.0, bits - rate_bps * span_s)
 
@@ -170,7 +170,8 @@ def _by_events(
         told, bits, finish = replace(channel, undecoded=undecoded.copy()), payload_bits, np.full(len(began), np.inf)
         now_s, has_cancelled, needs_the_lost = 0.0, False, np.zeros(len(began), dtype=bool)
         for until_s in np.unique([start[began], cut_off[began]]).tolist():
-            while now_s < until_s and (sending := began & (start <= now_s) & (now_s < cut_off) & (bits > 0)).any():
+            may_send = began & (start <= now_s) & (now_s < cut_off)
+            while now_s < until_s and np.count_nonzero(sending := may_send & (bits > 0)):
                 if (cancels := access.cancels(allocation, told, sending)) is not None:
                     has_cancelled, needs_the_lost = True, needs_the_lost | cancels[:, undecoded].any(axis=1)
                 span_s, bits = send(access, allocation, told, sending, bits, until_s - now_s, slack_s)

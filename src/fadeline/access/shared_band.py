@@ -15,7 +15,7 @@ from fadeline.channel.state import ChannelState
 from fadeline.errors import HookError, InputError
 from fadeline.keys import KeyGroup, NonNegative
 from fadeline.part import Part
-from fadeline.radio.receivers import decoded_before, linear_sinr, successive_sinr
+from fadeline.radio.receivers import decoded_before, linear_sinr, mmse_sinr, successive_sinr
 from fadeline.schemes import InstantaneousView, SharedView, View
 from fadeline.traits import Trait
 
@@ -73,10 +73,13 @@ class Sdma(SharedBand):
         if self._last[0] is not allocation or self._last[1] is not channel:  # it is asked at every event
             amplitude = np.sqrt(self._shares(allocation, channel) * np.ones(len(sending)))[:, None]
             seen = channel.estimated and amplitude * channel.estimate.h[:, 0, 0]
-            self._last = allocation, channel, amplitude * channel.h[:, 0, 0], seen
-        h, seen = self._last[2:]
-        sinr = np.zeros(len(sending))
-        sinr[sending] = linear_sinr(h[sending], None if seen is None else seen[sending], self._receiver)
+            h = amplitude * channel.h[:, 0, 0]
+            self._last = allocation, channel, h, seen, h.conj() @ h.T + np.eye(len(h))
+        (h, seen, loaded_gram), sinr, (on,) = self._last[2:], np.zeros(len(sending)), sending.nonzero()
+        if seen is None and self._receiver == "mmse":
+            sinr[on] = mmse_sinr(loaded_gram.take(on, 0).take(on, 1))
+        else:
+            sinr[on] = linear_sinr(h[on], None if seen is None else seen[on], self._receiver)
         return channel.bandwidth_hz * channel.spectral_efficiency(sinr)
 
 

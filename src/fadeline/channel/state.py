@@ -138,7 +138,8 @@ class ChannelState:
 
     def spectral_efficiency(self, sinr: Floats) -> Floats:
         """log2(1 + SINR / gap) in bit/s/Hz, up to the largest efficiency. The SINR is linear, of any shape."""
-        return np.asarray(np.minimum(np.log2(1 + sinr / self.link.gap), self.link.max_efficiency or np.inf))
+        efficiency, most = np.log2(1 + sinr / self.link.gap), self.link.max_efficiency
+        return np.asarray(efficiency if most is None else np.minimum(efficiency, most))
 
     def scaled(self, mean_snr: Floats) -> Complexes:
         """The coefficients, with the size that gives this mean SNR."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fadeline.arrays import Bools, Complexes, Floats
+from fadeline.errors import InputError
 
 
 def linear_sinr(h: Complexes, estimate: Complexes | None, receiver: str) -> Floats:
@@ -15,19 +16,28 @@ def linear_sinr(h: Complexes, estimate: Complexes | None, receiver: str) -> Floa
     """
     seen = h if estimate is None else estimate
     gram = seen.conj() @ seen.T
+    if receiver == "mmse" and estimate is None:
+        return mmse_sinr(gram + np.eye(len(h)))
     if receiver == "mrc":
         vectors: Any = seen.conj()
     elif receiver == "zf":  # scaled, so that a weak client is not taken for rounding
         vectors = np.linalg.pinv(seen.T / np.sqrt(np.maximum(gram.diagonal().real, 1e-300)))
     else:
-        inverse = np.linalg.inv(gram + np.eye(len(h)))
-        if estimate is None:
-            return np.asarray(np.maximum(1 / inverse.diagonal().real - 1, 0.0))
-        vectors = inverse @ seen.conj()
+        vectors = np.linalg.solve(gram + np.eye(len(h)), seen.conj())
     heard = np.abs(vectors @ h.T) ** 2
     signal = heard.diagonal().copy()
     np.fill_diagonal(heard, 0.0)
     return np.asarray(signal / np.maximum(heard.sum(axis=1) + (np.abs(vectors) ** 2).sum(axis=1), 1e-300))
+
+
+def mmse_sinr(loaded_gram: Complexes) -> Floats:
+    """With perfect CSI, it is 1 / [(H^H H + I)^-1]_kk - 1. This overwrites that matrix, which it is given."""
+    from scipy.linalg import lapack
+
+    factor, failure = lapack.zpotrf(loaded_gram.T, overwrite_a=True, clean=False)
+    if failure:
+        raise InputError("The SNRs are too high for a receiver to be computed. Is the noise right?")
+    return np.asarray(np.maximum(1 / lapack.zpotri(factor, overwrite_c=True)[0].diagonal().real - 1, 0.0))
 
 
 def decoded_before(snr: Floats) -> Bools:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fadeline.arrays import Complexes, Floats
 
-_STARTS, _STEPS, _POLISHED, _MOST_POLISHING = 16, 16, 2, 40
+_STARTS, _STEPS, _MOST_POLISHING = 32, 12, 8
 _FEW_SUBCHANNELS = 8  # with more, a beam has fewer starts and more steps, and is not polished
 
 
@@ -24,10 +24,10 @@ def leading_beam(h: Complexes) -> Complexes:
 def best_beams(h: Complexes, rng: np.random.Generator, start: Complexes | None = None) -> Complexes:
     """[sub-channels, antennas], for h as [sub-channels, clients, antennas].
 
-    Many starts climb a smooth stand-in for the weakest gain at once, and the best are then polished.
+    Many starts climb a smooth stand-in for the weakest gain at once, and the best is then polished.
     """
     is_few = len(h) <= _FEW_SUBCHANNELS
-    starts, steps = (_STARTS, _STEPS) if is_few else (3, 3 * _STEPS)
+    starts, steps = (_STARTS, _STEPS) if is_few else (3, 4 * _STEPS)
     directions = _unit(h)
     mixed = rng.standard_normal((starts, 2 * h.shape[1])).view(complex) @ directions
     mixed[:, 0] = leading_beam(directions) if start is None else start
@@ -39,15 +39,8 @@ def best_beams(h: Complexes, rng: np.random.Generator, start: Complexes | None =
         beams = _unit(beams + length * _unit((weights * heard) @ h))
     if start is not None:
         beams = np.concatenate([beams, start[:, None]], axis=1)
-    order = np.argsort(-(np.abs(beams @ conjugate) ** 2).min(axis=2), axis=1, kind="stable")
-    if not is_few:
-        return np.asarray(beams[np.arange(len(h)), order[:, 0]])
-    polished = (
-        [polish(beam, own) for beam in some[best[:_POLISHED]]] for some, best, own in zip(beams, order, h, strict=True)
-    )
-    return np.array(
-        [max(found, key=lambda beam: gains(beam, own).min()) for found, own in zip(polished, h, strict=True)]
-    )
+    best = beams[np.arange(len(h)), np.abs(beams @ conjugate).min(axis=2).argmax(axis=1)]
+    return np.array(list(map(polish, best, h))) if is_few else best
 
 
 def polish(beam: Complexes, h: Complexes) -> Complexes:
