@@ -99,7 +99,7 @@ def _sionna() -> Any:
         from sionna import rt
     except ImportError as error:
         raise InputError(
-            f'Ray tracing needs Sionna RT ({error}). In the checkout, run: pip install ".[raytracing]". Without a GPU it '
-            "also needs LLVM 19, which is Debian's libllvm19."
+            f'Ray tracing needs Sionna RT ({error}). In the checkout, run: pip install ".[raytracing]". '
+            "Without a GPU it also needs LLVM 19, which is Debian's libllvm19."
         ) from None
     return rt

@@ -112,7 +112,8 @@ def test_a_moving_run_trains_and_extends_bit_for_bit():
 
 
 SUMO = "".join(
-    f'<timestep time="{t + 100}.00"><vehicle id="b" x="50" y="{-3 * t}" speed="3"/><vehicle id="a" x="{100 + 20 * t}" y="0"/></timestep>'
+    f'<timestep time="{t + 100}.00"><vehicle id="b" x="50" y="{-3 * t}" speed="3"/>'
+    f'<vehicle id="a" x="{100 + 20 * t}" y="0"/></timestep>'
     for t in range(21)
 )
 SAVED = {

@@ -15,6 +15,7 @@ from fadeline.training.engines.plain import PlainEngine
 from fadeline.training.frozen import state_of
 from fadeline.training.jobs import Job, Trial
 from fadeline.training.tasks import CLASSIFICATION
+from fadeline.usercode.seeding import seeded
 
 
 def chain():

@@ -24,7 +24,7 @@ _AT_ONCE = 2**14  # with a Doppler shift, each fade is a sum of many waves
 
 @dataclass(frozen=True)
 class ChannelModel:
-    """Fading about given means. Sub-channels and antennas fade independently, and the first has the fade that FDMA would meet."""
+    """Fading about given means. Sub-channels and antennas fade independently. The first has FDMA's fade."""
 
     radio: Radio
     seed: int = 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from fadeline.errors import InputError, warn
 from fadeline.scenario.idle import idle_keys
-from fadeline.scenario.layers import checked_layer, overlay
+from fadeline.scenario.layers import checked_layer, implied_by_fleet, overlay
 from fadeline.scenario.methods import naming_method, own_settings
 from fadeline.scenario.reporting import Report
 from fadeline.scenario.schema import Scenario, defaults

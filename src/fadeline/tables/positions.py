@@ -62,7 +62,8 @@ def read_tracks(place: str, max_gap_s: float | None) -> Tracks:
         sheet.refuse_either_way(name, np.abs(values) >= 1000)
     if "z" in columns and not columns["z"].any():  # SUMO writes zeros for a flat map
         del columns["z"]
-    samples = pd.DataFrame({"id": list(map(id_text, sheet.entries["id"])), **columns}, sheet.entries.index)
+    ids = [" ".join(id_text(each).split()) for each in sheet.entries["id"]]
+    samples = pd.DataFrame({"id": ids, **columns}, sheet.entries.index)
     if (samples["id"] == "").any():
         sheet.fail((samples["id"] == "").idxmax(), "id", "the cell is empty. Give the client an id.")
     samples = samples.drop_duplicates().sort_values(["time", "id"], kind="stable")
