@@ -28,7 +28,7 @@ test-lowest:
 	.venv-lowest/bin/pip install --quiet --constraint constraints.txt torch
 	.venv-lowest/bin/pip install --quiet --requirement .venv-lowest/lowest.txt . \
 		pytest pytest-xdist hypothesis cvxpy py3gpp openpyxl gymnasium
-	.venv-lowest/bin/pytest --numprocesses 2 --ignore tests/flower --ignore tests/study/test_cluster.py
+	FADELINE_TEST_CORE=1 .venv-lowest/bin/pytest --numprocesses 2
 
 test-gpu: .venv/installed-dev
 	FADELINE_TEST_DEVICE=cuda $(BIN)/pytest -m "" tests/training/test_device.py

@@ -13,6 +13,12 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests already run side by side
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+if "FADELINE_TEST_CORE" in os.environ:  # the files that need an extra other than gym
+    collect_ignore = ["flower", "aggregation/test_server.py", "data/test_meaning.py", "study/test_cluster.py"]
+    collect_ignore += [
+        "study/test_watching.py",
+        *(f"training/test_{each}.py" for each in ("algorithms", "feeding", "notebook")),
+    ]
 if "FADELINE_DATA" in os.environ:
     os.environ["FADELINE_DATA"] = str(Path(os.environ["FADELINE_DATA"]).absolute())
 

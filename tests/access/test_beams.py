@@ -3,7 +3,7 @@
 import cvxpy
 import numpy as np
 import pytest
-from support import play
+from support import play, radio_run
 
 from fadeline import AirCompView, Allocation, InputError, InstantaneousView, Simulation, plan, run
 from fadeline.channel.pathloss import LIGHT_M_PER_S
@@ -198,3 +198,10 @@ def test_what_cannot_work_is_refused_by_name(preset, scheme, settings, cause):
 def test_a_plan_refuses_a_surface():
     with pytest.warns(match="ignores the methods"), pytest.raises(InputError, match="no bound on what ris"):
         plan("surface", "icsi-surface", active=3, solve="deadline")
+
+
+def test_the_clients_height_enters_a_runs_identity_if_the_surface_has_one():
+    low, high = (
+        radio_run("surface", "icsi-surface", **{"ris.position": [3, 0, 1.5], "cell.ue_height": z}) for z in (2, 20)
+    )
+    assert low.identity != high.identity

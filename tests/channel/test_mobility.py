@@ -258,3 +258,27 @@ def test_a_site_that_cannot_be_right_is_refused(arrays, cause):
     np.savez("site.npz", **arrays)
     with pytest.raises(InputError, match=cause):
         run(schemes="uniform", overrides=SITE, train=False)
+
+
+def test_a_selection_sees_the_channel_of_a_file_that_is_played():
+    np.savez("site.npz", h=1e-4 * np.exp(1j * np.arange(1, 4)), positions=[[1, 2], [3, 4], [5, 6]])
+    settings = SITE | {"radio.fading": "rician", "rounds": 2}
+    rows = run(schemes=["ideal", "uniform"], overrides=settings, train=False, report=False).clients
+    np.testing.assert_allclose(*(each["snr_db"] for _, each in rows.groupby("scheme")))
+    late = play("demo", "uniform", 1, **settings | {"network.protocol": "buffered"})[0]
+    assert late.columns["x_m"].tolist() == (2 * late.clients + 1).tolist()
+
+
+@pytest.mark.parametrize("scheme", ["truncated-inversion", "aircomp-optimal"])
+def test_a_client_without_gain_takes_no_part_in_a_sum_in_the_air(scheme):
+    np.savez("site.npz", gain=[1e-7, 0, 3e-7])
+    (played,) = play("demo", scheme, 1, **SITE | {"radio.access": "aircomp", "compute.cycles_per_sample": 100})
+    assert played.active.tolist() == [True, False, True] and played.measures["sum_mse"] < 0.1
+
+
+def test_a_path_near_the_base_station_keeps_the_loss_of_the_least_distance():
+    settings = CELL | COUNTED | {"mobility.model": "waypoint", "cell.min_distance": 200, "cell.radius": 300}
+    played = play("demo", "uniform", 1, **settings | {"network.per_round": 40})[0]
+    ground_m = np.hypot(played.columns["x_m"], played.columns["y_m"])
+    snr_db = 10 * np.log10(0.5 / 10**-14.4) - pathloss.macro_db(np.maximum(ground_m, 200))
+    assert ground_m.min() < 150 and 10 * np.log10(played.snr[1]) == pytest.approx(snr_db)

@@ -24,12 +24,14 @@ WINE = shutil.which("wine64", path=f"{os.environ['PATH']}:/usr/lib/wine") or "wi
 ENVIRONMENT = os.environ | {
     "WINEPREFIX": str(HOME / "prefix"),
     "WINEPATH": f"Z:{PYTHON};Z:{PYTHON}/Library/bin",
+    "FADELINE_TEST_CORE": "1",
     "WINEDEBUG": "-all",
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=;winedbg.exe=",
     "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would call a function that Wine does not have
 }
 # pip judges a requirement's markers by the system that it runs on, so what only Windows or only torch needs is named.
-MORE = "colorama tzdata sympy networkx fsspec setuptools pytest pytest-xdist hypothesis cvxpy py3gpp openpyxl gymnasium"
+MORE = "colorama tzdata sympy networkx fsspec setuptools pytest pytest-xdist pytest-timeout"
+MORE += " hypothesis cvxpy py3gpp openpyxl gymnasium"
 RANDOM_BYTES = """
 char SystemFunction036(void *buffer, unsigned long length);
 __declspec(dllexport) int ProcessPrng(void *buffer, unsigned long long length) {
@@ -154,5 +156,6 @@ if __name__ == "__main__":
             use_it(in_wine, Path(windows))
             use_it(on_linux, Path(linux))
             compare(Path(windows), Path(linux))
-    absent = "--ignore=tests/flower", "--ignore=tests/study/test_cluster.py"
-    in_wine("-m", "pytest", "-q", "-p", "no:cacheprovider", *(sys.argv[1:] or ["-n", "2", *absent]), cwd=ROOT)
+    in_wine(
+        "-m", "pytest", "-q", "-p", "no:cacheprovider", *(sys.argv[1:] or ["-n", "2", "--timeout", "300"]), cwd=ROOT
+    )

@@ -124,7 +124,7 @@ def test_energy_counts_the_work_in_flight(more, monkeypatch):
     assert reported[["compute_j", "upload_j", "energy_j"]].tolist() == pytest.approx(
         [compute_j, upload_j, compute_j + upload_j]
     )
-    assert reported["energy_j"] > 1.2 * short.clients[["compute_j", "upload_j"]].sum(axis=None)
+    assert reported["energy_j"] > 1.2 * short.clients[["compute_j", "upload_j"]].sum().sum()
     assert short.plot("active", "energy_j").axes[0].lines[0].get_xdata()[-1] == pytest.approx(reported["energy_j"])
 
 

@@ -80,7 +80,7 @@ class AirComp(Access):
         """The sum begins when the last client is ready. If one never is, it begins as late as the deadline allows.
 
         A client that could not send all of its update, for lack of time or energy, stays silent. So does one that
-        leaves coverage before the deadline.
+        leaves coverage before the deadline, or that cannot be heard at all.
         """
         assert allocation.power_w is not None
         view = view if allocation.beam is None else view.through(allocation.beam)
@@ -128,7 +128,7 @@ def _misalignment(channel: ChannelState, beam: Complexes | None) -> Floats:
 def _senders(allocation: Checked, view: AirCompView) -> Bools:
     longest_s = view.deadline_s - view.compute_time_s(allocation.cpu_hz)
     longest_s = np.minimum(longest_s, view.affordable_s(allocation.power_w, allocation.cpu_hz))
-    can_send = (view.air_s <= longest_s + TOLERANCE * view.deadline_s) & (view.in_range_s >= view.deadline_s)
+    can_send = (view.air_s <= longest_s + TOLERANCE * view.deadline_s) & view._is_heard
     return np.asarray((allocation.bandwidth_hz > 0) & can_send)
 
 

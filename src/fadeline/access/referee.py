@@ -70,7 +70,9 @@ class Access:
 
     def score(self, allocation: Checked, view: Any, channel: ChannelState) -> Floats:
         """Each client's probability of getting through, on what the view knows."""
-        seen = replace(channel.estimate, course=None) if channel.course else channel.estimate
+        seen = channel.estimate
+        if seen.course:  # a scheme knows who will leave, but not the fades to come
+            seen = replace(seen, course=replace(seen.course, snr=lambda: channel.estimate.quoted_snr[None]))
         return self.play(allocation, view, seen).active.astype(float)
 
 

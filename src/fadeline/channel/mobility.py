@@ -93,7 +93,7 @@ class MovingChannel(PlacedChannel):
         """
         shape, counts = (len(clients), self.antennas, SINUSOIDS), np.arange(side)
         slopes, phases = (each.reshape(shape) for each in sinusoids(self.seed, fade_keys(clients, 1, self.antennas)))
-        direct = np.broadcast_to(self._direct(time_s, clients, 1), (len(clients), 1, 1, self.antennas))[:, 0, 0]
+        direct = np.broadcast_to(self._direct(time_s, clients), (len(clients), 1, 1, self.antennas))[:, 0, 0]
         fades = np.empty((len(clients), side**2))
         for row in range(len(clients)):
             turn = np.exp(2j * np.pi * slopes[row] * step[row])[..., None]
@@ -110,7 +110,7 @@ class MovingChannel(PlacedChannel):
         sight, shadow = (
             self.slow_noise(each, clients, seen.travelled_m) for each in (Purpose.PATH_SIGHT, Purpose.PATH_SHADOWING)
         )
-        return gain_at(self.cell, seen.places, ndtr(sight), shadow)
+        return gain_at(self.cell, seen.places, ndtr(sight), shadow, self.paths.nearest_m)
 
     def slow_noise(self, purpose: Purpose, clients: Ints, travelled_m: Floats) -> Floats:
         """Standard normal, with the correlation exp(-x / shadowing distance) after x metres (Gudmundson's model).

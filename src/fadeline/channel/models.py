@@ -57,6 +57,10 @@ class ChannelModel:
             return Rayleigh(total)
         return Rician(total * (1 - self._scattered), total * self._scattered, self.antennas)
 
+    def given_places(self, clients: Ints) -> Floats | None:
+        """Where a file says that they stand."""
+        return None
+
     def in_range_s(self, time_s: float, clients: Ints, span_s: float) -> Floats:
         """For how long each client stays in coverage. It is infinite if that is the whole span."""
         return np.full(len(clients), np.inf)
@@ -68,7 +72,7 @@ class ChannelModel:
         radio, mean, shape = self.radio, fading.mean_snr, (len(clients), 1, subchannels or 1, self.antennas)
         keys, unit = fade_keys(clients, *shape[2:]), self.antennas**-0.5
         if isinstance(fading, Steady):
-            fixed = np.broadcast_to(unit * self._direct(time_s, clients, subchannels), shape)
+            fixed = np.broadcast_to(unit * self._direct(time_s, clients), shape)
             return self._state(round_, clients, mean, np.abs(fixed) ** 2, coefficients=lambda: fixed + 0j)
         if not self._has_doppler and radio.fading == "rayleigh" and radio.knows_channel:
             gain = -np.log(uniform(self.seed, Purpose.FADE, round_, keys)).reshape(shape)
@@ -78,7 +82,7 @@ class ChannelModel:
         cycles = np.split(self._cycles(time_s, clients, shape), range(_AT_ONCE, len(keys), _AT_ONCE), axis=1)
         now, then = np.concatenate([self._waves(round_, *each) for each in zip(cycles, parts, strict=True)], axis=1)
         direct, scattered = (
-            unit * np.sqrt(1 - self._scattered) * self._direct(time_s, clients, subchannels),
+            unit * np.sqrt(1 - self._scattered) * self._direct(time_s, clients),
             self._scattered,
         )
         true = direct + (unit * np.sqrt(scattered) * now).reshape(shape)
@@ -100,7 +104,7 @@ class ChannelModel:
         state.given_estimate = Rician(mean * known, mean * np.maximum(scattered - factor * covariance, 1e-16), shape[3])
         return state
 
-    def _direct(self, time_s: float, clients: Ints, subchannels: int | None) -> Any:
+    def _direct(self, time_s: float, clients: Ints) -> Any:
         """The wave that does not fade, with a mean power of one, to broadcast with `ChannelState.gain`.
 
         The antennas stand in a row along y, half a wavelength apart.
@@ -130,6 +134,7 @@ class ChannelModel:
         return (self.radio.doppler_hz or 0.0) * self.radio.estimate_age_s
 
     def _state(self, round_: int, clients: Ints, mean_snr: Floats, gain: Floats, **more: Any) -> ChannelState:
+        more["places"] = self.given_places(clients)
         more.setdefault("serving_cell", np.zeros(len(clients), np.int64))
         means = mean_snr[:, None] if gain.shape[1] == 1 else np.broadcast_to(mean_snr[:, None], gain.shape[:2])
         return ChannelState(
@@ -165,7 +170,7 @@ class PlacedChannel(ChannelModel):
         check_cell(self.cell)
 
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
-        places = None if self.table is None else self.table[clients]
+        places = self.given_places(clients)
         return self.about(power_w * mean_gain(self.cell, self.seed, self.fleet_size, clients, places) / self.noise_w)
 
     def places(self, time_s: float, clients: Ints) -> Floats:
@@ -176,10 +181,8 @@ class PlacedChannel(ChannelModel):
         x_m, y_m, _ = self.places(time_s, clients).T
         return np.asarray(np.arctan2(y_m, x_m))
 
-    def _state(self, round_: int, clients: Ints, mean_snr: Floats, gain: Floats, **more: Any) -> ChannelState:
-        return super()._state(
-            round_, clients, mean_snr, gain, places=None if self.table is None else self.table[clients], **more
-        )
+    def given_places(self, clients: Ints) -> Floats | None:
+        return None if self.table is None else self.table[clients]
 
 
 @dataclass(frozen=True, kw_only=True)

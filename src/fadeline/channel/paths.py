@@ -28,6 +28,11 @@ class Paths(Protocol):
     @property
     def fastest_m_per_s(self) -> float: ...
 
+    @property
+    def nearest_m(self) -> float:
+        """A client that comes nearer to the base station has the path loss of this distance."""
+        return 0.0
+
     def at(self, clients: Ints, times_s: Floats) -> Whereabouts: ...
 
     def present_s(self, clients: Ints) -> tuple[Floats | float, Floats | float]:
@@ -44,6 +49,10 @@ class _Modelled(Paths):
     @property
     def fastest_m_per_s(self) -> float:
         return self.speeds_m_per_s[1]
+
+    @property
+    def nearest_m(self) -> float:
+        return self.cell.min_distance_m
 
     def _speed(self, keys: Ints) -> Floats:
         low, high = self.speeds_m_per_s
@@ -112,14 +121,21 @@ class Recorded(Paths):
 
     def at(self, clients: Ints, times_s: Floats) -> Whereabouts:
         first_s, last_s = (each[:, None] for each in self.present_s(clients))
+        # An estimate may be older than a client's first sample. It is then taken to have come at its first speed.
+        speeds = self._first_speeds[clients, None]
+        early_m = np.maximum(first_s - times_s, 0.0) * speeds
         wanted = np.clip(times_s, first_s, last_s) + clients[:, None] * self._period_s
         before = np.searchsorted(self._stamps, wanted, side="right") - 1
         after = np.minimum(before + 1, self.tracks.starts[clients + 1][:, None] - 1)
         share = (wanted - self._stamps[before]) / np.maximum(self._stamps[after] - self._stamps[before], 1e-100)
         places = self.places[before] + share[..., None] * (self.places[after] - self.places[before])
         return Whereabouts(
-            places, self._travelled_m[before] + share * (self._travelled_m[after] - self._travelled_m[before])
+            places, self._travelled_m[before] - early_m + share * (self._travelled_m[after] - self._travelled_m[before])
         )
+
+    @cached_property
+    def _first_speeds(self) -> Floats:
+        return np.append(self.tracks.speeds_m_per_s, 0.0)[self.tracks.starts[:-1]]
 
     @cached_property
     def _period_s(self) -> float:

@@ -23,9 +23,11 @@ def mean_gain(cell: Cell, seed: int, fleet_size: int, clients: Ints, places: Flo
     return gain_at(cell, places, sight, ndtri(shadow))
 
 
-def gain_at(cell: Cell, places: Floats, sight: Floats, shadow: Floats) -> Floats:
-    """For places as [..., 3]. One that is nearer than the path loss holds for counts as being at that distance."""
-    ground_m = np.maximum(np.hypot(places[..., 0], places[..., 1]), pathloss.RANGES_M[cell.path_loss][0])
+def gain_at(cell: Cell, places: Floats, sight: Floats, shadow: Floats, nearest_m: float = 0.0) -> Floats:
+    """For places as [..., 3]. One within `nearest_m`, or too near for the path loss, counts as being that far."""
+    ground_m = np.maximum(
+        np.hypot(places[..., 0], places[..., 1]), max(nearest_m, pathloss.RANGES_M[cell.path_loss][0])
+    )
     return path_gain(cell, ground_m, places[..., 2], sight, shadow)
 
 

@@ -45,14 +45,22 @@ class SiteChannel(ChannelModel):
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
         return self.about(np.maximum(power_w * self.site.gain[clients] / self.noise_w, LEAST_SNR))
 
-    def _direct(self, time_s: float, clients: Ints, subchannels: int | None) -> Any:
+    def _direct(self, time_s: float, clients: Ints) -> Any:
         if self.site.h is None:
-            return super()._direct(time_s, clients, subchannels)
+            return super()._direct(time_s, clients)
         h, gain = self.site.h[clients][:, None], self.site.gain[clients][:, None, None, None]
         unit = np.where(gain > 0, h / np.sqrt(np.where(gain > 0, gain, 1.0)), 1.0)
-        unit = np.where(unit == 0, LEAST_SNR, unit)
-        return unit if subchannels else np.sqrt((np.abs(unit) ** 2).mean(axis=2, keepdims=True))
+        return np.where(unit == 0, LEAST_SNR, unit)
 
-    def _state(self, round_: int, clients: Ints, mean_snr: Floats, gain: Floats, **more: Any) -> ChannelState:
-        places = None if self.site.positions is None else self.site.positions[clients]
-        return super()._state(round_, clients, mean_snr, gain, places=places, **more)
+    def draw(
+        self, round_: int, time_s: float, clients: Ints, fading: Fading, power_w: Floats, subchannels: int | None = None
+    ) -> ChannelState:
+        own = None if self.site.h is None else self.site.h.shape[1]
+        return super().draw(round_, time_s, clients, fading, power_w, subchannels or own)
+
+    @property
+    def draws_ahead(self) -> bool:
+        return super().draws_ahead and self.site.h is None
+
+    def given_places(self, clients: Ints) -> Floats | None:
+        return None if self.site.positions is None else self.site.positions[clients]

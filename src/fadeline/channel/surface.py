@@ -76,8 +76,8 @@ class ReflectedChannel(PlacedChannel):
     @cached_property
     def _place(self) -> Floats:
         """It is given as the clients' positions are. By default it stands beside the base station, and as high."""
-        given = self.keys.position_m
-        ground = np.subtract(given[:2], self.cell.position_m or 0.0) if given else _USUAL_PLACE_M
+        given, station = self.keys.position_m, 0.0 if self.table is None else self.cell.position_m or 0.0
+        ground = np.subtract(given[:2], station) if given else _USUAL_PLACE_M
         return np.array([*ground, *((given or ())[2:] or [station_height_m(self.cell)])])
 
     @property

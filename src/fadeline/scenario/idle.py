@@ -12,7 +12,7 @@ from fadeline.usercode.sources import HUB, is_users
 _SWITCHES = (
     *("network.fleet", "radio.traces", "radio.noise_density", "radio.fading"),
     *("cell.path_loss", "cell.loss_at_1m_db", "learning.model", "learning.partition", "nr.spacing", "learning.dataset"),
-    *("cell.placement", "ris.elements"),
+    *("cell.placement", "cell.shadowing_db", "ris.elements", "ris.position"),
     *PART_KEYS,
 )
 _FADING = ("radio.k_factor_db", "radio.doppler", "radio.estimate_age", "radio.estimate_noise_db")
@@ -57,6 +57,8 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     work = [f"compute.{name}" for name in ("cycles_per_sample", "cpu_min", "cpu_max", "samples_per_client")]
     is_site, is_placed = names_a_site(str(settings["radio.channel"])), table and settings["cell.placement"] == "table"
     is_traced, has_surface = settings["mobility.model"] == "trace", settings["ris.elements"] is not None
+    is_raised = has_surface and len(settings["ris.position"] or ()) == 3
+    is_shadowed = loss in BY_SIGHT or settings["cell.shadowing_db"]
     needs_wavelength = settings["cell.loss_at_1m_db"] is None or has_surface or settings["mobility.model"] != "none"
     has_carrier = loss in BY_SIGHT or (loss == "log-distance" and needs_wavelength)
     rules = [
@@ -65,6 +67,7 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
         (is_traced, ["cell.min_distance"], "mobility.trace has the places"),
         (not (is_placed or is_traced), ["cell.position"], "it goes with a file of positions"),
         (not has_surface, ["ris.bits", "ris.position"], "it goes with ris.elements"),
+        (not is_shadowed, ["mobility.shadowing_distance"], "there is no shadowing"),
         (is_site, cell, "radio.channel takes the place of path loss"),
         (not table, ["compute.table_epochs"], "it goes with network.fleet"),
         (traces, [*_NOISE, *cell, *_FADING, "radio.fading", "radio.antennas"], "the traces are the channel"),
@@ -83,7 +86,11 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
         (settings["radio.fading"] == "none", _FADING, "radio.fading is none"),
         (settings["radio.fading"] != "rician", ["radio.k_factor_db"], "it goes with rician fading"),
         (loss == "paper", [key for key in cell if key != "cell.path_loss"], "cell.path_loss is paper"),
-        (loss not in BY_SIGHT, _URBAN, "it goes with uma, umi, the factories and air-to-ground"),
+        (
+            loss not in BY_SIGHT,
+            [key for key in _URBAN if not (is_raised and key == "cell.ue_height")],
+            "it goes with uma, umi, the factories and air-to-ground",
+        ),
         (loss != "log-distance", ["cell.exponent", "cell.loss_at_1m_db"], "it goes with log-distance"),
         (not has_carrier, ["cell.carrier"], "this path loss has its carrier built in"),
         (settings["nr.spacing"] is None, ["nr.uplink_share"], "it goes with nr.spacing"),

@@ -229,6 +229,8 @@ class Buffered(Protocol):
         sent = ended["client"], ended["payload_bits"], bandwidth_hz, *times_s, active
         played = Transfers(*sent, ended["compute_s"], power_w, ended["cpu_hz"], ended["compute_j"], ended["upload_j"])
         played.columns = {"staleness": np.where(active, staleness.astype(object), np.nan), "began_s": began_s}
+        if (places := self._fleet.channel.given_places(ended["client"])) is not None:
+            played.columns |= {"x_m": places[:, 0], "y_m": places[:, 1]}
         computed_s = np.maximum(self._now_s - (others["ready_s"] - others["compute_s"]), 0.0)
         played.measures = {
             "mean_staleness": float(staleness[active].mean()) if active.any() else np.nan,

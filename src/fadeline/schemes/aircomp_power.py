@@ -3,6 +3,7 @@
 import numpy as np
 
 from fadeline.arrays import Bools, Complexes, Floats
+from fadeline.errors import InputError
 from fadeline.radio.link import decibels
 from fadeline.radio.superposition import best_power_shares
 from fadeline.schemes import AirCompView, Allocation, Outcome
@@ -49,6 +50,8 @@ class LeastError:
         self._weighted: Complexes | None = None
 
     def __call__(self, view: AirCompView) -> Allocation:
+        if view.surface is None and self._phases != "search":
+            raise InputError(f"options.phases is {self._phases!r}, but there is no surface. Set ris.elements.")
         if not view.is_ready.any() or (view.antennas == 1 and view.surface is None):
             return aircomp_optimal(view)
         senders, rng = view.is_ready, view.rng

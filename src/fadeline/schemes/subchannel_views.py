@@ -120,9 +120,14 @@ class AirCompView(InstantaneousView):
 
     @property
     def is_ready(self) -> Bools:
-        """Whether a client ends its computing in time to send, has energy left to, and stays in range."""
+        """Whether a client ends its computing in time to send, has energy left to, and can be heard all the while."""
         in_time = (self.compute_s + self.air_s <= self.deadline_s * (1 + TOLERANCE)) & (self.power_limit_w > 0)
-        return in_time & (self.in_range_s >= self.deadline_s)
+        return in_time & self._is_heard
+
+    @property
+    def _is_heard(self) -> Bools:
+        """A client that has no gain at all stands at -300 dB."""
+        return (self.in_range_s >= self.deadline_s) & (self.snr > 1e-20)
 
     @property
     def power_limit_w(self) -> Floats:

@@ -95,7 +95,7 @@ class NativeEngine:
         self.parameters.reset()
         with seeded(KEY):
             outputs = network.outputs(network.forward(inputs))
-        if not torch.allclose(outputs, expected, 0, _TOLERANCE * float(expected.abs().max())):
+        if not torch.allclose(outputs, expected, 0, _TOLERANCE * float(expected.nan_to_num(0, 0, 0).abs().max())):
             raise Unsupported("Its output differs from the model's.")
         return network
 
