@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from fadeline.arrays import ModelState
 from fadeline.errors import warn
 from fadeline.training.calling import Batch, outputs_of
-from fadeline.training.engines.agreement import TRIALS, Reference
+from fadeline.training.engines.agreement import Reference
 from fadeline.training.engines.plain import PlainEngine
 from fadeline.training.frozen import state_of
 from fadeline.training.jobs import Trial
 from fadeline.training.tasks import Task
 
 _FAR = 30  # deviations between zero and the mean. The error grows with the square of this
+_TRIALS = 3
 _TOLERANCE = 1e-3  # of how far training moves a tensor. Whole rounds gather more error than a trial
 
 
@@ -56,7 +57,7 @@ def float64_if_needed(
         return None
     exact, rounded = Float64Engine(build(), task, device), PlainEngine(build(), device=device, task=task)
     start = rounded.state()
-    for _ in range(TRIALS):
+    for _ in range(_TRIALS):
         right, usual = Reference(exact, start, trial), Reference(rounded, start, trial)
         if not (right.updates and usual.updates) or right.is_matched_by(usual, _TOLERANCE):
             return None
