@@ -48,7 +48,7 @@ def noma():
 
 def mobility():
     methods = {"icsi-optimal, at random": {"scheme": "icsi-optimal"}}
-    sweep("mobility", "highway", "mobility.speed", [0.01, 5, 10, 20, 30, 40], methods, seeds=5)
+    sweep("mobility", "highway", "mobility.speed", [5, 10, 20, 30, 40], methods, seeds=5)
 
 
 def factory():

@@ -13,7 +13,7 @@ import psutil
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from fadeline import InstantaneousView, StatisticalView, load_scenario
+from fadeline import CellsView, InstantaneousView, StatisticalView, load_scenario
 from fadeline.access.fdma import Fdma
 from fadeline.channel.state import ChannelState
 from fadeline.cli import app
@@ -31,6 +31,7 @@ FDMA_SCHEMES = [
     name
     for name, scheme in BUILT_IN.items()
     if scheme.access in ("fdma", "ideal")
+    and Scheme.find(name).view is not CellsView
     and {Trait.READS_NORMS, Trait.SETS_PAYLOAD, Trait.NEEDS_SURFACE}.isdisjoint(scheme.traits)
 ]
 LINKS = [Link(), Link(snr_bandwidth_hz=5e6), Link(None, 2.0, 4.0), Link(5e6, 2.0, 4.0)]

@@ -28,4 +28,5 @@ from .training.local_round import LocalRound as LocalRound
 from .usercode.context import Context as Context
 
 __version__: str
+from .schemes import CellsView as CellsView
 from .schemes import SharedView as SharedView

@@ -63,6 +63,8 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
         try:
             if self.simulation.scenario.ris.elements:
                 raise InputError("An action has no phases, so it cannot use ris.elements. Step a Simulation.")
+            if self.simulation.scenario.cell.sites != 1:
+                raise InputError("An action shares out one cell's uplink, so cell.sites must be 1. Step a Simulation.")
             view = self.simulation._view()
             self._coding = _CODINGS.get(type(view), _Shares)(view, places, power_control, budget_j)
         except BaseException:

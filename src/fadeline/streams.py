@@ -62,6 +62,9 @@ class Purpose(IntEnum):
     SURFACE_PHASE = 38
     SURFACE_ESTIMATE = 39
     SURFACE_ESTIMATE_PHASE = 40
+    INTERFERER = 41
+    PAIR_SHADOWING = 42
+    PAIR_FADE = 43
 
 
 def key(seed: int, purpose: int, round_: int = 0, client: int = 0) -> int:

@@ -100,6 +100,12 @@ class Trait(Enum):
     """A selection that goes by where clients are heading."""
     SHARES_THE_BAND = auto()
     """An access mode under which a client's rate depends on who else is sending."""
+    SEVERAL_CELLS = auto()
+    """Base stations share the bandwidth, and hear each other's clients."""
+    HAS_EDGES = auto()
+    """Each cell has a model of its own, between the cloud's rounds."""
+    NO_SERVER = auto()
+    """Each client has a model of its own, and hears only its neighbours."""
     REAL_ONLY = auto()
     """An encoding that cannot send complex numbers."""
     SPENDS_TOTAL_ENERGY = auto()

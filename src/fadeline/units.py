@@ -111,12 +111,15 @@ SIZE = Dimension(
 )
 CYCLES = Dimension("a count of cycles", "1e4", {"cycles": _same})
 DISTANCE = Dimension("a distance", "500 m", {"m": _same})
+RATE = Dimension(
+    "a rate", "100 Mbit/s", dict.fromkeys(("bit/s", "bps", "b/s"), _same) | {"B/s": _times(8)}, small_prefixes=False
+)
 SPEED = Dimension("a speed", "14 m/s or 50 km/h", {"m/s": _same, "km/h": _times(1 / 3.6)})
 COORDINATE = Dimension("a distance", "-20 m", DISTANCE.units, positive=False)
 RATIO = Dimension("a ratio in dB", "5 dB", {"dB": _same, "dBi": _same}, positive=False)
 AGE = Dimension("a time", "10 ms", TIME.units, positive=False)
 INTERFERENCE = Dimension("a power", "10 nW or -50 dBm", POWER.units, positive=False)
-_DIMENSIONS = (FREQUENCY, TIME, POWER, ENERGY, DENSITY, SIZE, CYCLES, DISTANCE, SPEED, RATIO)
+_DIMENSIONS = (FREQUENCY, TIME, POWER, ENERGY, DENSITY, SIZE, CYCLES, DISTANCE, SPEED, RATE, RATIO)
 
 
 def parse_named(name: str, dimension: Dimension, given: object) -> float:

@@ -138,9 +138,8 @@ def test_the_referee_meets_the_channel_that_the_phases_make_and_the_search_beats
     assert active["Searched phases"] > max(active["Random phases"], active["No surface"]) + 0.5
     rows = results.clients.query("scheme != 'ideal'")
     assert (rows["active"] == (rows["bandwidth_hz"] > 0)).all()
-    plain = run(
-        "surface", schemes="icsi-optimal", overrides={"rounds": 6, "ris.elements": None}, train=False, report=False
-    )
+    without = {"rounds": 6, "ris.elements": None, "methods": {}}
+    plain = run("surface", schemes="icsi-optimal", overrides=without, train=False, report=False, out="plain")
     assert plain.runs["mean_active"].item() == active["No surface"]
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 from support import EXAMPLES, SMALL
 
-from fadeline import InputError, load_scenario
+from fadeline import CellsView, InputError, load_scenario
 from fadeline.scenario.parts import PARTS
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.simulation.inputs import Inputs
@@ -18,7 +18,9 @@ from fadeline.training.pool import WorkerPool
 from fadeline.traits import Trait
 
 QUICK = SMALL | {"rounds": 2, "network.per_round": 3, "network.bandwidth": "10 MHz", "learning.batch_size": 120}
+CELLS = {"cell.sites": 7, "cell.path_loss": "macro", "radio.noise_density": "-174 dBm/Hz"}
 EXTRAS = {
+    "topology.kind": CELLS | {"topology.kind": "tiers", "topology.edge_rounds": 2},
     "nr.spacing": {"nr.spacing": "30 kHz"},
     "downlink": {"downlink.bandwidth": "9 MHz", "downlink.power": "1 W"},
     "energy.total": {"energy.total": 100},
@@ -77,6 +79,8 @@ def test_every_access_protocol_scheme_and_encoding(backend):
             settings["network.feedback"] = "update-norm"
         if Trait.NEEDS_SURFACE in BUILT_IN[scheme].traits:
             settings |= {"ris.elements": 4, "cell.path_loss": "log-distance", "radio.noise_power": 1e-15}
+        if Scheme.find(scheme).view is CellsView:
+            settings |= CELLS
         if Trait.NEEDS_ONE_SUBCHANNEL in BUILT_IN[scheme].traits and settings["radio.access"] == "aircomp":
             settings["aircomp.subchannels"] = 1
         if trains(scheme, settings, backend, inputs):

@@ -192,7 +192,6 @@ def test_what_a_mode_cannot_take_is_refused_by_name():
     for scheme, settings, message in (
         ("scsi", OWN, "Use one that takes InstantaneousView"),
         (with_extra, {}, "extra, which has no meaning under radio.access = fdma"),
-        ("aircomp-optimal", OWN | {"radio.access": "aircomp"}, "heard at one antenna"),
         ("icsi", OWN | {"network.fleet": EXAMPLES / "fleet.csv", "network.per_round": 2}, "leave out network.fleet"),
     ):
         with pytest.raises(InputError, match=message):

@@ -35,7 +35,7 @@ def test_waypoints_keep_to_their_speed_and_the_slow_legs_last_the_longest():
 
 
 def test_shadowing_and_fading_are_correlated_along_the_path():
-    channel, clients = channel_of(**FLAT), np.arange(3000)
+    channel, clients = channel_of(**FLAT | {"cell.shadowing_db": 8}), np.arange(3000)
     shadow = channel.slow_noise(Purpose.PATH_SHADOWING, clients, np.tile([700.0, 725, 750, 900], (3000, 1)))
     np.testing.assert_allclose(np.cov(shadow.T)[0], np.exp(-np.array([0, 25, 50, 200]) / 50), atol=0.07)
     fading, ones = channel.distribution(1, 3.0, clients, np.ones(3000)), np.ones(3000)

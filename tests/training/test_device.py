@@ -24,17 +24,20 @@ from fadeline.training.pool import WorkerPool
 DEVICE = os.environ.get("FADELINE_TEST_DEVICE", "cpu")
 AIR = {"radio.access": "aircomp", "scheme": "aircomp-optimal"}
 BUFFERED = {"network.protocol": "buffered"}
+TIERS = {"cell.sites": 7, "cell.path_loss": "macro", "radio.noise_density": 1e-20, "topology.kind": "tiers"}
+TIERS |= {"topology.edge_rounds": 2}
 STAYING = [
     {"upload.encoding": "quantized", "upload.bits": 14, "server.optimizer": "yogi", "learning.schedule": "cosine"},
     BUFFERED | {"upload.encoding": "float16", "server.aggregation": "fedbuff", "server.momentum": 0.5},
     AIR | {"network.feedback": "update-norm", "learning.schedule": "step", "learning.momentum": 0.5},
     {"radio.access": "sdma", "radio.antennas": 4, "scheme": "full-power"},
-    {"radio.access": "noma", "scheme": "noma-optimal"},
+    {"radio.access": "noma", "scheme": "noma-optimal"} | TIERS,
     {"learning.engine": "plain", "server.aggregation": "mean", "server.optimizer": "adam", "learning.proximal": 0.1},
     {"server.aggregation": "horvitz-thompson", "learning.transform": "crop-flip", "learning.schedule": "exponential"},
     {"radio.access": "ofdma", "scheme": "matching", "network.feedback": "last-norm", "learning.weight_decay": 0.1},
 ]
 LEAVING = [
+    {"topology.kind": "gossip"},
     {"upload.encoding": "top-k", "upload.fraction": 0.999, "upload.stages": lambda update: update},
     {"learning.algorithm": "scaffold", "server.aggregation": lambda arrivals: arrivals[0].update},
     {"learning.task": "regression", "server.optimizer": lambda change: change, "learning.dataset": "numbers.npz"},

@@ -51,6 +51,12 @@ class AirComp(Access):
     def snr(self, channel: ChannelState) -> Floats:
         return np.asarray((_mean_snr(channel) * channel.fades).mean(axis=1))
 
+    def spectrum(self, allocation: Checked, view: AirCompView) -> Floats:
+        return np.asarray(allocation.subchannel_power_w / view.max_power_w[:, None])
+
+    def disturbed(self, channel: ChannelState, rise: Floats, expected: float) -> ChannelState:
+        return replace(channel, excess_noise=rise / expected)
+
     def check(self, allocation: object, view: AirCompView) -> Checked:
         """A power that is given for a whole client is spread evenly. A client with no power takes no part."""
         given = checks.without(allocation, "radio.access = aircomp", "start_s", "end_s", "block", "weight", "extra")
@@ -98,10 +104,11 @@ class AirComp(Access):
             expected, shares = view.amplitude(allocation.subchannel_power_w)[active], view.shares(active)[active]
             gain: Any = best_gain(expected, shares) if allocation.receiver_gain is None else allocation.receiver_gain
             amplitude = expected * _misalignment(channel, view.beam)[active]
-            played.air = gain * amplitude, gain * math.sqrt(REAL_NOISE)
+            played.air = gain * amplitude, gain * np.sqrt(REAL_NOISE * channel.excess_noise)
             played.measures = {
-                "sum_mse": mean_square_error(amplitude, gain, shares),
-                "receive_snr_db": -10 * math.log10(max(float(np.mean(gain**2)) * len(shares) ** 2, 1e-300)),
+                "sum_mse": mean_square_error(amplitude, gain, shares, channel.excess_noise),
+                "receive_snr_db": -10
+                * math.log10(max(float(np.mean(gain**2 * channel.excess_noise)) * len(shares) ** 2, 1e-300)),
                 "truncated_share": float(np.mean(allocation.subchannel_power_w[active | view.is_ready] == 0)),
             }
         return played

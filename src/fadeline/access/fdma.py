@@ -12,13 +12,13 @@ from fadeline.arrays import Bools, Floats
 from fadeline.channel.state import ChannelState
 from fadeline.errors import SchemeError
 from fadeline.part import Part
-from fadeline.schemes import ConditionalView, InstantaneousView, StatisticalView, View
+from fadeline.schemes import CellsView, ConditionalView, InstantaneousView, StatisticalView, View
 from fadeline.schemes.views import TOLERANCE
 from fadeline.units import FREQUENCY
 
 
 class Fdma(Access):
-    offers = (InstantaneousView, StatisticalView, ConditionalView, View)
+    offers = (InstantaneousView, StatisticalView, ConditionalView, View, CellsView)
 
     def check(self, allocation: object, view: AnyView) -> Checked:
         given = checks.without(allocation, "radio.access = fdma", "block", "receiver_gain", "beam", "extra")

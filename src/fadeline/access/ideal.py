@@ -37,6 +37,7 @@ _IGNORED = (
     "ofdma",
     "aircomp",
     "sdma",
+    "topology.backhaul",
     "noma",
     "ris.bits",
     "ris.position",

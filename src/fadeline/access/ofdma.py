@@ -52,6 +52,7 @@ class Ofdma(Access):
 
     def __init__(self, options: OfdmaOptions) -> None:
         self.subchannels, self._threshold = options.blocks, options.error_threshold
+        self.most_senders = options.blocks
         self._interference_w, self._retries = np.resize(options.interference_w, options.blocks), options.retransmissions
 
     def view(self, kind: type[View], cohort: Cohort) -> BlockView:
@@ -86,6 +87,13 @@ class Ofdma(Access):
 
     def rate_bps(self, allocation: Checked, channel: ChannelState, sending: Bools) -> Floats:
         return _on_a_block(channel).rate_bps(allocation.bandwidth_hz, self._held(allocation, channel))
+
+    def spectrum(self, allocation: Checked, view: BlockView) -> Floats:
+        is_held = np.asarray(allocation.block)[:, None] == np.arange(self.subchannels)
+        return np.asarray(is_held * np.reshape(view._power_share(allocation.power_w), (-1, 1)))
+
+    def disturbed(self, channel: ChannelState, rise: Floats, expected: float) -> ChannelState:
+        return replace(channel, gain=channel.gain / rise[:, None])
 
     def snr(self, channel: ChannelState) -> Floats:
         return np.asarray(self._sinr(channel).max(axis=1))

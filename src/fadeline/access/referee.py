@@ -1,5 +1,6 @@
 """What an access mode is, and the one referee that turns its rates into times, energy and arrivals."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from fadeline.traits import Trait
 if TYPE_CHECKING:
     from fadeline.scenario.schema import Scenario
 
-_MOST_FADES = 10**7
+_MOST_FADES, _MOST_PASSES = 10**7, 100
 NOT_WITH_SUBCHANNELS = {
     Trait.WHOLE_BLOCKS: "NR's rates are modelled for FDMA, so {part} cannot be used with {other}.",
     Trait.MEASURED_CHANNEL: "{part} needs a fade for each sub-channel, but {other} gives one for each client.",
@@ -45,6 +46,8 @@ class Access:
     """None for as many as the channel has."""
     is_orthogonal = True
     """Whether a client's rate is the same whoever else is sending."""
+    most_senders: float = math.inf
+    """In one cell."""
 
     def view(self, kind: type[View], cohort: Cohort) -> AnyView:
         return cohort.view(kind)
@@ -64,6 +67,14 @@ class Access:
     def snr(self, channel: ChannelState) -> Floats:
         """The one number that stands for each client's channel in clients.csv."""
         return channel.quoted_snr
+
+    def spectrum(self, allocation: Checked, view: Any) -> Floats:
+        """For a mode with sub-channels: the share of each client's full power on each, which other cells hear."""
+        raise NotImplementedError
+
+    def disturbed(self, channel: ChannelState, rise: Floats, expected: float) -> ChannelState:
+        """The same mode's channel, if interference raises each sub-channel's noise so far, where less was expected."""
+        raise NotImplementedError
 
     def play(self, allocation: Checked, view: Any, channel: ChannelState) -> Transfers:
         return referee(self, allocation, view, channel)
@@ -96,10 +107,7 @@ def referee(access: Access, allocation: Checked, view: InstantaneousView, channe
         cut_off = np.minimum(cut_off, view.in_range_s)
     began = is_granted & (start < cut_off)
     if channel.course:
-        rates_bps = access.rate_bps(allocation, channel.sliced(), began)
-        finish = (
-            _over_slices(rates_bps, channel.course.span_s, start + view.downlink_s, view.payload_bits) - view.downlink_s
-        )
+        finish = _along(access, allocation, channel, view, began, start, cut_off)
         active = began & (finish <= cut_off + slack_s)
     elif access.is_orthogonal:
         with np.errstate(divide="ignore", over="ignore"):
@@ -138,6 +146,35 @@ def send(
     needs_s = np.where(rate_bps > 1e-100, bits / (rate_bps + 1e-200), np.inf)
     span_s = min(most_s, float(needs_s.min()))
     return span_s, np.where(needs_s <= span_s + slack_s, 0.0, bits - rate_bps * span_s)
+
+
+def _along(
+    access: Access,
+    allocation: Checked,
+    channel: ChannelState,
+    view: InstantaneousView,
+    began: Bools,
+    start: Floats,
+    cut_off: Floats,
+) -> Floats:
+    """When each moving client has sent all.
+
+    Where rates depend on who is sending, all are first taken to send until they are cut off. Those who then finish
+    disturb the rest no longer, and so on until nothing changes.
+    """
+    assert channel.course
+    sliced, span_s, finish = channel.sliced(), channel.course.span_s, np.full(len(began), np.inf)
+    edges_s = np.linspace(0, span_s, len(sliced.quoted_snr) + 1)[:, None] - view.downlink_s
+    for _ in range(1 if access.is_orthogonal else _MOST_PASSES):
+        sending: Any = began
+        if not access.is_orthogonal:
+            sent_s = np.clip(edges_s, start, np.maximum(np.minimum(finish, cut_off), start))
+            sending = began * np.diff(sent_s, axis=0) / (span_s / len(sliced.quoted_snr))
+        rates_bps, before = access.rate_bps(allocation, sliced, sending), np.minimum(finish, cut_off)
+        finish = _over_slices(rates_bps, span_s, start + view.downlink_s, view.payload_bits) - view.downlink_s
+        if np.allclose(np.minimum(finish, cut_off)[began], before[began], rtol=0, atol=1e-6 * span_s):
+            break
+    return finish
 
 
 def _over_slices(rates_bps: Floats, span_s: float, start_s: Floats, payload_bits: Floats) -> Floats:

@@ -35,8 +35,15 @@ class Transfers:
     air: tuple[Floats, Floats] | None = None
     """For a sum in the air: each arrival's factor on each sub-channel, and the noise's deviation there for updates
     whose root mean square is one."""
+    air_by_cell: Mapping[int, tuple[Floats, Floats]] = field(default_factory=dict)
+    """The same for each cell's own sum, where there are several."""
 
     round: int = 0
+    time_s: float = 0.0
+    """When moving clients were where the round found them."""
+    cell: Ints | None = None
+    neighbours: Bools | None = None
+    """Without a server, [clients, clients]: whether two have exchanged their models."""
     snr: tuple[Floats, Floats, Floats] = field(init=False)
     """Each client's true SNR, its mean, and its estimate."""
     deadline_s: float = math.nan

@@ -32,6 +32,7 @@ class Arrival:
     """The server's steps since the client's download."""
     weight: float = 1.0
     """Its factor in FedAvg's sum, with any discount for staleness, or else what the scheme's weight gives."""
+    cell: int = 0
 
 
 class PilotOptions(KeyGroup):

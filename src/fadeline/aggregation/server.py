@@ -24,10 +24,10 @@ class Server:
         self._scenario, self.samples = scenario, samples
         self._aggregator, self._optimizer = scenario.rule(AGGREGATION, hooks), scenario.rule(OPTIMIZER, hooks)
 
-    def weights(self, arrived: Ints, staleness: Ints | None, state: ModelState) -> Floats:
+    def weights(self, arrived: Ints, staleness: Ints | None, state: ModelState, samples: Ints | None = None) -> Floats:
         """Each update's factor in the sum. One that is tau steps old counts (1 + tau)^-exponent times as much."""
         network = self._scenario.network
-        weights = self._aggregator.weights(arrived, self.samples, network, state)
+        weights = self._aggregator.weights(arrived, self.samples if samples is None else samples, network, state)
         return np.asarray(weights if staleness is None else weights * (1.0 + staleness) ** -network.staleness_exponent)
 
     def aggregate(self, arrivals: Iterable[Arrival], context: Context, state: ModelState) -> ModelState:

@@ -46,6 +46,15 @@ def _position(given: object) -> tuple[float, ...] | None:
     return given and tuple(map(COORDINATE.parse, given))  # type: ignore[return-value]
 
 
+def _sites(given: object) -> object:
+    if isinstance(given, list | tuple) and 2 <= len(given) <= MOST_SITES:
+        if all(len(_position(each) or ()) == 2 for each in given):
+            return tuple(map(_position, given))
+    elif (isinstance(given, str) and "." in given) or (type(given) is int and given in (1, 7, 19)):
+        return given
+    raise ValueError(f"give 1, 7 or 19 hexagonal sites, a table with x_m and y_m, or 2 to {MOST_SITES} pairs [x, y].")
+
+
 def _speeds(given: object) -> float | tuple[float, ...]:
     is_range = isinstance(given, list | tuple)
     speeds = tuple(map(SPEED.parse, given if isinstance(given, list | tuple) else [given]))
@@ -61,7 +70,7 @@ def names_a_site(channel: str) -> bool:
     return channel.lower().endswith(".npz")
 
 
-FASTEST_M_PER_S = 150
+FASTEST_M_PER_S, MOST_SITES = 150, 256
 Position = Annotated[tuple[float, ...] | None, BeforeValidator(_position)]
 
 
@@ -103,6 +112,11 @@ class Cell(KeyGroup):
     ] = "paper"
     placement: Literal["random", "table"] = "random"
     position_m: Position = Field(None, alias="position")
+    sites: Annotated[int | str | tuple[tuple[float, ...], ...], BeforeValidator(_sites)] = 1
+    spacing_m: Metres = Field(500.0, alias="spacing")
+    reuse: Annotated[Count, Field(le=MOST_SITES)] = 1
+    handover_margin_db: Penalty = 3.0
+    handover_time_s: Annotated[float, Field(ge=0), AGE] = Field(0.05, alias="handover_time")
     radius_m: Metres = Field(250.0, alias="radius")
     min_distance_m: Metres = Field(35.0, alias="min_distance")
     carrier_hz: Hertz = Field(3.5e9, alias="carrier")

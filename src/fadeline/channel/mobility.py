@@ -11,6 +11,7 @@ import numpy as np
 from fadeline.arrays import Floats, Ints
 from fadeline.channel.keys import ModelledPathOptions, TracedPathOptions
 from fadeline.channel.models import SINUSOIDS, PlacedChannel, fade_keys, sinusoids
+from fadeline.channel.pathloss import BY_SIGHT
 from fadeline.channel.paths import Paths, Road, Waypoints, Whereabouts
 from fadeline.channel.placement import gain_at, wavelength_m
 from fadeline.channel.state import ChannelState, Course
@@ -23,7 +24,7 @@ from fadeline.traits import Trait
 if TYPE_CHECKING:
     from fadeline.scenario.schema import Scenario
 
-_KNOTS = 33  # of a round, at which a client's place and its mean gain are found
+KNOTS = 33  # of a round, at which a client's place and its mean gain are found
 _SLICES_PER_WAVELENGTH, _MOST_SLICES = 4, 4096
 _SHADOW_WAVES = 64
 _MOST_FADES, _MOST_WAVES = 4096, 100_000
@@ -46,12 +47,12 @@ class MovingChannel(PlacedChannel):
         )
 
     def in_range_s(self, time_s: float, clients: Ints, span_s: float) -> Floats:
-        after_s, rows = np.linspace(0, span_s, _KNOTS if span_s else 1), np.arange(len(clients))
+        after_s, rows = np.linspace(0, span_s, KNOTS if span_s else 1), np.arange(len(clients))
         places = self.paths.at(clients, time_s + after_s).places
         beyond_m = np.hypot(places[..., 0], places[..., 1]) - self.cell.radius_m * (1 + 1e-12)
         out = (beyond_m > 0).argmax(axis=1)
         inside_m, outside_m = beyond_m[rows, np.maximum(out - 1, 0)], beyond_m[rows, out]
-        early = outside_m / np.maximum(outside_m - inside_m, 1e-100) * span_s / (_KNOTS - 1)
+        early = outside_m / np.maximum(outside_m - inside_m, 1e-100) * span_s / (KNOTS - 1)
         leaves_s = np.where(outside_m > 0, np.where(out > 0, after_s[out] - early, 0.0), np.inf)
         first_s, last_s = self.paths.present_s(clients)
         ends_s = np.where(last_s - time_s < max(span_s, 1e-100), np.maximum(last_s - time_s, 0.0), np.inf)
@@ -70,13 +71,13 @@ class MovingChannel(PlacedChannel):
         """[slices, clients], at the middle of each slice. The mean is interpolated in decibels between the knots."""
         most_cycles = self.paths.fastest_m_per_s * self.span_s / wavelength_m(self.cell)
         side = math.ceil(math.sqrt(np.clip(_SLICES_PER_WAVELENGTH * most_cycles, 64, _MOST_SLICES)))
-        knots = self.paths.at(clients, time_s + np.linspace(0, self.span_s, _KNOTS))
-        share, before = np.modf((np.arange(side**2) + 0.5) / side**2 * (_KNOTS - 1))
+        knots = self.paths.at(clients, time_s + np.linspace(0, self.span_s, KNOTS))
+        share, before = np.modf((np.arange(side**2) + 0.5) / side**2 * (KNOTS - 1))
 
         def between(values: Floats) -> Floats:
             return np.asarray(values[:, before.astype(int)] * (1 - share) + values[:, before.astype(int) + 1] * share)
 
-        mean = (power_w / self.noise_w)[:, None] * np.exp(between(np.log(self._gain(clients, knots))))
+        mean = (power_w / self.noise_w)[:, None] * np.exp(between(np.log(self._gain_along(time_s, clients, knots))))
         if self.radio.fading == "none":
             return np.asarray(self.antennas * mean.T)
         cycles = between(knots.travelled_m) / wavelength_m(self.cell)
@@ -104,6 +105,9 @@ class MovingChannel(PlacedChannel):
             fades[row] = (np.abs(waves + np.sqrt(1 - self._scattered) * direct[row][:, None]) ** 2).sum(axis=0)
         return fades
 
+    def _gain_along(self, time_s: float, clients: Ints, knots: Whereabouts) -> Floats:
+        return self._gain(clients, knots)
+
     def _gain(self, clients: Ints, seen: Whereabouts) -> Floats:
         from scipy.special import ndtr
 
@@ -117,6 +121,8 @@ class MovingChannel(PlacedChannel):
 
         That is the Fourier transform of Cauchy's distribution, from which the frequencies of a sum of waves are drawn.
         """
+        if self.cell.path_loss not in BY_SIGHT and (purpose is Purpose.PATH_SIGHT or not self.cell.shadowing_db):
+            return np.zeros(travelled_m.shape)  # nothing would read it
         waves = np.arange(_SHADOW_WAVES)
         share, phases = (uniform(self.seed, purpose, axis, clients[:, None] * _SHADOW_WAVES + waves) for axis in (0, 1))
         slopes = np.tan(np.pi / 2 * (waves + share) / _SHADOW_WAVES) / self.shadowing_distance_m

@@ -61,6 +61,10 @@ class ChannelModel:
         """Where a file says that they stand."""
         return None
 
+    def cells(self, time_s: float, clients: Ints) -> Ints:
+        """The base station that each client has joined."""
+        return np.zeros(len(clients), np.int64)
+
     def in_range_s(self, time_s: float, clients: Ints, span_s: float) -> Floats:
         """For how long each client stays in coverage. It is infinite if that is the whole span."""
         return np.full(len(clients), np.inf)

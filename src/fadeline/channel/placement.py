@@ -101,7 +101,8 @@ def check_cell(cell: Cell) -> None:
     """Refuse to use a model outside its range."""
     if cell.path_loss == "paper":
         return
-    if cell.placement == "random" and cell.min_distance_m > cell.radius_m:
+    is_in_a_ring = cell.placement == "random" and cell.sites not in (7, 19) and cell.radius_m < 1e12
+    if is_in_a_ring and cell.min_distance_m > cell.radius_m:
         nearest, radius = DISTANCE.show(cell.min_distance_m), DISTANCE.show(cell.radius_m)
         raise InputError(f"cell.min_distance ({nearest}) is beyond cell.radius ({radius}). Lower it.")
     nearest_m, farthest_m = pathloss.RANGES_M[cell.path_loss]
@@ -109,7 +110,7 @@ def check_cell(cell: Cell) -> None:
         ("min_distance", cell.min_distance_m, nearest_m, farthest_m, DISTANCE),
         ("radius", cell.radius_m, nearest_m, farthest_m, DISTANCE),
     ]
-    limits = limits if cell.placement == "random" else []
+    limits = limits if is_in_a_ring else limits[: cell.placement == "random"]
     if factory := pathloss.FACTORIES.get(cell.path_loss):
         limits += [("carrier", cell.carrier_hz, 0.5e9, 100e9, FREQUENCY)]
         limits += [("bs_height", station_height_m(cell), factory.clutter[2] or 0.0, 25, DISTANCE)]

@@ -26,6 +26,20 @@ class Course:
     """Gives [slices, clients], on the scale of `quoted_snr`."""
 
 
+@dataclass(frozen=True)
+class Links:
+    """Where there are several cells: whom each client belongs to, and whom it disturbs."""
+
+    cell: Ints
+    """[clients], from 0."""
+    mean_snr: Floats
+    """[clients, cells]: at one antenna of each other base station on its band, at full power. Elsewhere it is zero."""
+    fades: Floats
+    """[clients, cells, sub-channels], with a mean of one."""
+    handovers: Ints | None = None
+    """[clients]: how often each changes its base station in the round, if they move."""
+
+
 @dataclass(eq=False, kw_only=True)
 class ChannelState:
     """The true channels, which the referee and an access mode go by, and which no scheme sees.
@@ -63,6 +77,9 @@ class ChannelState:
     phase_bits: int | None = None
     course: "Course | None" = None
     """What follows in the round, if clients move. All else is then as it is when the round begins."""
+    links: Links | None = None
+    excess_noise: Floats | float = 1.0
+    """Over the air: the noise and interference on each sub-channel, over what the scheme was told of them."""
     places: Floats | None = None
     """[clients, 3], in metres, if a file or a motion gives them."""
 
@@ -102,6 +119,14 @@ class ChannelState:
         total = self.coefficients() + (np.exp(1j * phases) @ self.surface)[:, None, None]
         seen = self.estimated and self.estimated.turned(phases)
         return replace(self, gain=np.abs(total) ** 2, coefficients=lambda: total, surface=None, estimated=seen)
+
+    def of(self, rows: Ints) -> "ChannelState":
+        """Some of the clients, as one cell on its own."""
+        own = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        seen, whole = self.estimated and self.estimated.of(rows), self.coefficients
+        vars(state := object.__new__(type(self))).update(vars(self), **own, estimated=seen, links=None, course=None)
+        state.coefficients, state.given_estimate = None if whole is None else lambda: whole()[rows], None
+        return state
 
     def sliced(self) -> "ChannelState":
         """For the rates of a whole course: its `quoted_snr` has a row for each slice."""

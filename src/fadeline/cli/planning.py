@@ -113,7 +113,7 @@ def plan(
     source: Annotated[str, typer.Argument(metavar="FLEET_OR_SCENARIO", help="A table, a TOML file or a preset.")],
     scheme: SchemeOption,
     active: Annotated[float, typer.Option(metavar="X", help="How many clients must get through.")],
-    solve: Annotated[str, typer.Option(metavar="bandwidth|deadline", help="What to find the least of.")],
+    solve: Annotated[str, typer.Option(metavar="bandwidth|deadline|sites", help="What to find the least of.")],
     confidence: Annotated[
         float | None, typer.Option(metavar="P", help="Ask for X with this probability, not on average.")
     ] = None,
@@ -147,13 +147,15 @@ def plan(
             if plot is not None:
                 from fadeline.report.tradeoff import plot_tradeoff
 
-                answer = found.bandwidth_hz if solve == "bandwidth" else found.deadline_s
+                answer = found.sites or (found.bandwidth_hz if solve == "bandwidth" else found.deadline_s)
                 plot_tradeoff(plot, found.tradeoff(), scheme, answer, active, confidence or active)
     if as_json:
         terminal.print_json(found.to_dict())
         return
     error = "" if found.standard_error is None else f" (simulated, standard error {found.standard_error:.2g})"
     print(f"bandwidth  {FREQUENCY.show(found.bandwidth_hz, 12)}\ndeadline   {TIME.show(found.deadline_s, 12)}")
+    if found.sites:
+        print(f"sites      {found.sites}" + (f", {found.spacing_m:.4g} m apart" if found.spacing_m else ""))
     print(f"active     {found.active:.6g} on average{error}")
     if found.placements > 1:
         print(f"over       {found.placements} placements of the clients, with {found.rounds} rounds of each")

@@ -25,7 +25,15 @@ from fadeline.scenario.schema import Compute, Radio
 from fadeline.scheduling.devices import Devices
 from fadeline.scheduling.fleet import TableFleet
 from fadeline.scheduling.links import NR
-from fadeline.schemes import AirCompView, BlockView, ConditionalView, InstantaneousView, SharedView, StatisticalView
+from fadeline.schemes import (
+    AirCompView,
+    BlockView,
+    CellsView,
+    ConditionalView,
+    InstantaneousView,
+    SharedView,
+    StatisticalView,
+)
 from fadeline.schemes.policy import Policy
 from fadeline.schemes.registry import Scheme, SchemeName
 from fadeline.streams import Purpose, key
@@ -150,10 +158,8 @@ def table_scheme(name: SchemeName) -> Scheme:
         raise InputError(f"{scheme.name} needs a model of the estimate's error, which only a scenario has.")
     if {Trait.READS_NORMS, Trait.SETS_PAYLOAD} & {*scheme.traits}:
         raise InputError(f"{scheme.name} goes by the clients' updates, which only a scenario has. Use run.")
-    if issubclass(scheme.view, SharedView) or Trait.NEEDS_SURFACE in scheme.traits:
-        raise InputError(
-            f"{scheme.name} needs a radio.access, antennas or a surface that only a scenario has. Use run."
-        )
+    if issubclass(scheme.view, SharedView | CellsView) or Trait.NEEDS_SURFACE in scheme.traits:
+        raise InputError(f"{scheme.name} needs a radio.access, cells or a surface that only a scenario has. Use run.")
     if issubclass(scheme.view, BlockView | AirCompView):
         raise InputError(f"{scheme.name} needs a fade for each sub-channel, which only a scenario has. Use run.")
     return scheme

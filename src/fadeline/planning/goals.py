@@ -48,7 +48,7 @@ class Subject(Protocol):
     def read(self, bandwidth_hz: float, deadline_s: float, at_least: int | None) -> Reading: ...
 
     def with_scheme(self, name: str) -> Self:
-        """The same clients, unweighted, with perfect CSI and no energy budgets, under another scheme."""
+        """The same clients under another scheme: unweighted, with perfect CSI, and with no budgets or interference."""
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,11 @@ class ScenarioSubject:
         for run in self._with(plain | dict.fromkeys(unset)):
             fleet = run.fleet.unweighted() if isinstance(run.fleet, TableFleet) else run.fleet
             hooks = {key: source for key, source in run.hooks.items() if key == "network.selection"}
+            quiet: dict[str, Any] = {"interferes": False} if Trait.SEVERAL_CELLS in run.traits else {}
             runs.append(
-                RunSpec(run.scenario, scheme, replace(fleet, channel=replace(fleet.channel, radio=radio)), hooks)
+                RunSpec(
+                    run.scenario, scheme, replace(fleet, channel=replace(fleet.channel, radio=radio, **quiet)), hooks
+                )
             )
         return type(self)(runs)
 

@@ -35,7 +35,7 @@ class Plan:
     standard_error: float | None
     """How far the count of one placement of the clients is expected to lie from `active`. A table's is exact."""
     method: str
-    """It is `bisection` where more never hurts, `channels` if each of NR's was tried, and else `scan`."""
+    """It is `bisection` where more never hurts, `channels` or `sites` if each of those was tried, and else `scan`."""
     resolution: float
     """As a fraction. A scan can miss a window that is narrower than this."""
     placements: int
@@ -44,14 +44,20 @@ class Plan:
     """Of each placement."""
     spread: tuple[float | None, float | None] | None
     """What a placement needs if its count is one standard error above the mean, and below. None if nothing will do."""
-    _search: "Search" = field(repr=False, compare=False)
+    _search: "Search | pd.DataFrame" = field(repr=False, compare=False)
+    sites: int | None = None
+    spacing_m: float | None = None
+    """These two are given if the number of sites was solved for. One site has no spacing."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `fadeline plan --json` prints."""
-        return {name: value for name, value in vars(self).items() if name != "_search"}
+        left_out = ("_search", *(() if self.sites else ("sites", "spacing_m")))
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def tradeoff(self) -> pd.DataFrame:
-        """What is reached from a third of the answer to three times it, or in each of NR's channels."""
+        """What is reached from a third of the answer to three times it, in NR's channels, or by 1, 7 and 19 sites."""
+        if not isinstance(self._search, Search):
+            return self._search.copy()
         answer = self.bandwidth_hz if self._search.solve == "bandwidth" else self.deadline_s
         values = answer * 3 ** np.linspace(-1, 1, 161 if self._search.effort < 300 else 13)
         values = np.array(self._search.channels_hz or values)
@@ -158,6 +164,8 @@ class Search:
         """An optimal scheme only gains from more, but only in what it maximizes."""
         traits = self.subject.scheme.traits
         if isinstance(self.subject, ScenarioSubject) and Trait.REMEMBERS in self.subject.scenario.traits:
+            return False
+        if getattr(self.subject.fleet.channel, "interferes", False):  # more time lets other cells admit more
             return False
         if Trait.MONOTONE in traits:
             return True

@@ -12,7 +12,7 @@ from fadeline.usercode.sources import HUB, is_users
 _SWITCHES = (
     *("network.fleet", "radio.traces", "radio.noise_density", "radio.fading"),
     *("cell.path_loss", "cell.loss_at_1m_db", "learning.model", "learning.partition", "nr.spacing", "learning.dataset"),
-    *("cell.placement", "cell.shadowing_db", "ris.elements", "ris.position"),
+    *("cell.placement", "cell.sites", "cell.shadowing_db", "ris.elements", "ris.position"),
     *PART_KEYS,
 )
 _FADING = ("radio.k_factor_db", "radio.doppler", "radio.estimate_age", "radio.estimate_noise_db")
@@ -59,15 +59,26 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     is_traced, has_surface = settings["mobility.model"] == "trace", settings["ris.elements"] is not None
     is_raised = has_surface and len(settings["ris.position"] or ()) == 3
     is_shadowed = loss in BY_SIGHT or settings["cell.shadowing_db"]
+    is_hexagonal, has_cells = settings["cell.sites"] in (7, 19), settings["cell.sites"] != 1
+    hands_over = has_cells and settings["mobility.model"] != "none"
     needs_wavelength = settings["cell.loss_at_1m_db"] is None or has_surface or settings["mobility.model"] != "none"
     has_carrier = loss in BY_SIGHT or (loss == "log-distance" and needs_wavelength)
     rules = [
         (table, work if is_placed else [*_NOISE, *cell, *work], "the fleet table decides it"),
         (is_placed, ["cell.radius", "cell.min_distance"], "the fleet table has the places"),
-        (is_traced, ["cell.min_distance"], "mobility.trace has the places"),
+        (is_traced and not has_cells, ["cell.min_distance"], "mobility.trace has the places"),
         (not (is_placed or is_traced), ["cell.position"], "it goes with a file of positions"),
         (not has_surface, ["ris.bits", "ris.position"], "it goes with ris.elements"),
         (not is_shadowed, ["mobility.shadowing_distance"], "there is no shadowing"),
+        (not is_hexagonal, ["cell.spacing"], "it goes with 7 or 19 cell.sites"),
+        (not has_cells, ["cell.reuse"], "it goes with several cell.sites"),
+        (
+            not hands_over,
+            ["cell.handover_margin_db", "cell.handover_time"],
+            "it goes with mobility among several sites",
+        ),
+        (is_hexagonal or hands_over, ["cell.radius"], "the sites cover the area"),
+        (has_cells and not is_hexagonal, ["cell.position"], "cell.sites has the base stations' places"),
         (is_site, cell, "radio.channel takes the place of path loss"),
         (not table, ["compute.table_epochs"], "it goes with network.fleet"),
         (traces, [*_NOISE, *cell, *_FADING, "radio.fading", "radio.antennas"], "the traces are the channel"),

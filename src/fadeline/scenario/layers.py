@@ -90,6 +90,8 @@ def _named(key: str, value: Any, origin: str) -> Any:
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if key == "cell.sites":
+        return value.tolist() if hasattr(value, "tolist") else value
     if key == "learning.dataset":
         return name_data(value)
     if key == "upload.stages" and isinstance(value, list | tuple):

@@ -10,7 +10,7 @@ from fadeline.channel import own as channels
 from fadeline.channel.keys import names_a_site
 from fadeline.errors import InputError, suggest
 from fadeline.part import Part
-from fadeline.scheduling import buffered, feedback, round_length, selection, synchronous, weighting
+from fadeline.scheduling import buffered, feedback, round_length, selection, synchronous, topology, weighting
 from fadeline.schemes import SharedView
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.training import parts as training
@@ -18,7 +18,19 @@ from fadeline.traits import Trait
 from fadeline.usercode.sources import is_users
 
 _UPLINKS = fdma.PART, ofdma.PART, aircomp.PART, *shared_band.PARTS, own.PART
-_FILES = channels, mobility, selection, weighting, round_length, feedback, training, encodings, aggregators, optimizers
+_FILES = (
+    channels,
+    mobility,
+    selection,
+    weighting,
+    round_length,
+    feedback,
+    topology,
+    training,
+    encodings,
+    aggregators,
+    optimizers,
+)
 PARTS = (*_UPLINKS, synchronous.PART, buffered.PART, *(part for file in _FILES for part in file.PARTS))
 PART_KEYS = tuple(dict.fromkeys(part.key for part in PARTS))
 MEASURES = {name: label for part in PARTS for name, label in part.measures.items()}

@@ -11,6 +11,7 @@ FILE_KEYS = (
     "network.fleet",
     "radio.traces",
     "mobility.trace",
+    "cell.sites",
     "learning.dataset",
     "learning.model",
     "upload.stages",
@@ -32,6 +33,6 @@ def move_paths(settings: Mapping[str, Any], move: Callable[[str], str]) -> dict[
             return value
         if names_a_folder(value):
             return HUB + (folder if Path(folder := move(value.removeprefix(HUB))).anchor else f"./{folder}")
-        return move(value) if key in FILE_KEYS[:3] or ".py:" in value or value.lower().endswith(".npz") else value
+        return move(value) if key in FILE_KEYS[:4] or ".py:" in value or value.lower().endswith(".npz") else value
 
     return {key: moved(key, value) for key, value in settings.items()}

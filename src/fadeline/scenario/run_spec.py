@@ -13,6 +13,7 @@ from fadeline.scenario.parts import access_for
 from fadeline.scenario.schema import Scenario, defaults, nest
 from fadeline.scenario.variations import with_values
 from fadeline.scheduling.fleet import Fleet
+from fadeline.scheduling.gossip import Gossip
 from fadeline.scheduling.protocol import Protocol
 from fadeline.scheduling.synchronous import Synchronous
 from fadeline.schemes.registry import BUILT_IN, Scheme
@@ -21,7 +22,7 @@ from fadeline.traits import Trait
 from fadeline.usercode.hooks import Hooks
 from fadeline.usercode.sources import is_users
 
-_RADIO = ("network.", "radio.")
+_RADIO = ("network.", "radio.", "topology.")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class RunSpec:
 
     def start_radio(self) -> Protocol:
         """Without a clock nobody can be late, so the scheme ideal is always synchronous."""
+        if Trait.NO_SERVER in self.traits:
+            return Gossip(self)
         protocol: Protocol = (
             Synchronous if Trait.TIMELESS in self.traits else self.scenario.part("network.protocol").code
         )(self)

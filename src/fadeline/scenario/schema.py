@@ -5,6 +5,7 @@ A part's options are declared in its own file, and join their group here.
 
 import functools
 import math
+import numbers
 from collections.abc import Iterator
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
@@ -18,7 +19,7 @@ from fadeline.access.shared_band import NomaOptions, SdmaOptions
 from fadeline.aggregation.aggregators import PilotOptions
 from fadeline.aggregation.encodings import QuantizerOptions, TopKOptions
 from fadeline.aggregation.optimizers import AdaptiveOptions, MomentumOptions
-from fadeline.channel import keys, surface
+from fadeline.channel import cells, keys, surface
 from fadeline.channel.keys import Cell, ModelledPathOptions, Surface, TraceOptions
 from fadeline.errors import suggest
 from fadeline.keys import (
@@ -48,6 +49,7 @@ from fadeline.scheduling.devices import Device
 from fadeline.scheduling.links import NR, Downlink, Nr
 from fadeline.scheduling.round_length import QuorumOptions
 from fadeline.scheduling.selection import PoolOptions
+from fadeline.scheduling.topology import RangeOptions, TierOptions
 from fadeline.scheduling.weighting import AgeOptions
 from fadeline.schemes import prices
 from fadeline.schemes.scsi import Swarm
@@ -63,6 +65,7 @@ from fadeline.usercode.sources import is_users
 _SWITCHED = (
     NR,
     surface.PART,
+    cells.PART,
     Part("network.end_early", "", None, traits=(Trait.REMEMBERS, Trait.VARIES_LENGTH, Trait.ENDS_AT_LAST_UPLOAD)),
     Part("energy.total", "", None, traits=(Trait.REMEMBERS, Trait.SPENDS_TOTAL_ENERGY)),
     Part("learning.momentum", "", None, traits=(Trait.LOCAL_MOMENTUM,)),
@@ -103,6 +106,13 @@ def _option(value: Any) -> Any:
     if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError(f"{value!r} is not a finite number, a text, true, false or a list of those.")
     return value
+
+
+def _epochs(value: Any) -> int | float:
+    number = math.nan if isinstance(value, bool) or not isinstance(value, numbers.Real | str) else float(value)
+    if not 0 < number <= 1e9 or (number > 1 and not number.is_integer()):
+        raise ValueError(f"{value!r} is neither a whole number from 1 nor a share of one epoch, such as 0.25.")
+    return number if number < 1 else int(number)
 
 
 class Network(PoolOptions, AgeOptions, QuorumOptions, BufferOptions):
@@ -147,6 +157,11 @@ class Mobility(ModelledPathOptions, TraceOptions):
     model: Annotated[str, _names_a_part("mobility.model")] = "none"
 
 
+class Topology(TierOptions, RangeOptions):
+    kind: Annotated[str, _names_a_part("topology.kind")] = "star"
+    graph: Annotated[str, _names_a_part("topology.graph")] = "ring"
+
+
 class Compute(KeyGroup):
     cycles_per_sample: Cycles = 1e4 / 3
     cpu_min_hz: Hertz = Field(2e6, alias="cpu_min")
@@ -189,7 +204,7 @@ class Learning(ScheduleOptions):
     learning_rate: ForTraining[Annotated[Positive, Field(le=1e30)]] = 0.001
     proximal: ForTraining[Annotated[NonNegative, Field(le=1e30)]] = 0.0
     batch_size: ForTraining[Count] = 30
-    local_epochs: Count = 3
+    local_epochs: Annotated[int | float, BeforeValidator(_epochs)] = 3
     evaluate_every: ForTraining[Count] = 1
     evaluate_samples: ForTraining[Count | None] = None
     precision: ForTraining[Literal["float32", "tf32", "bfloat16"]] = "float32"
@@ -238,6 +253,7 @@ class Scenario(KeyGroup):
     noma: NomaOptions = Field(default_factory=NomaOptions)
     ris: Surface = Field(default_factory=Surface)
     mobility: Mobility = Field(default_factory=Mobility)
+    topology: Topology = Field(default_factory=Topology)
     downlink: Downlink = Field(default_factory=Downlink)
     nr: Nr = Field(default_factory=Nr)
     devices: tuple[Device, ...] = ()
@@ -275,6 +291,7 @@ class Scenario(KeyGroup):
     def parts(self) -> list[Part]:
         """Those that its keys choose, and those that come with a key's having a value."""
         switched = {
+            "cell.sites": self.cell.sites != 1,
             "ris.elements": self.ris.elements,
             "nr.spacing": self.nr.spacing_hz,
             "network.end_early": self.network.end_early,

@@ -27,7 +27,8 @@ class Cohorts:
         self._select, self._weigh = (
             run.scenario.rule(f"network.{name}", run.hooks) for name in ("selection", "weighting")
         )
-        self._bandwidth_hz = run.fleet.link.usable_hz(run.scenario.network.bandwidth_hz)
+        reuse = run.scenario.cell.reuse if Trait.SEVERAL_CELLS in traits else 1
+        self._bandwidth_hz = run.fleet.link.usable_hz(run.scenario.network.bandwidth_hz / reuse)
         self.is_timeless, self._tells_norms = Trait.TIMELESS in traits, Trait.TELLS_NORMS in traits
         self._subchannels = None if self.is_timeless else subchannels
         self.has_downlink = run.scenario.downlink.bandwidth_hz is not None and not self.is_timeless
@@ -57,6 +58,8 @@ class Cohorts:
             broadcast_s = float(each_s[each_s + cohort.cycles / cohort.cpu_max_hz < deadline_s].max(initial=0.0))
             facts |= {"download_s": each_s, "downlink_s": broadcast_s, "deadline_s": deadline_s - broadcast_s}
             facts["energy_left_j"] = np.where(each_s <= broadcast_s, facts["energy_left_j"], 0.0)
+        if links := cohort.channel.links:
+            facts["cell"] = links.cell
         if course := cohort.channel.course:
             facts["in_range_s"] = np.maximum(course.in_range_s - facts.get("downlink_s", 0.0), 0.0)
         if self._weigh and len(clients):

@@ -1,5 +1,6 @@
 """What every protocol gives the simulation: rounds, each of which ends with one step of the server."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fadeline.access.cellular import Cellular
 from fadeline.access.referee import Access
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Floats, Ints
 from fadeline.errors import HookError, SchemeError
 from fadeline.scheduling.cohorts import Cohorts
 from fadeline.scheduling.history import History
-from fadeline.schemes import Outcome
+from fadeline.schemes import CellsView, Outcome
+from fadeline.schemes.cells import InEachCell
 from fadeline.traits import Trait
 
 if TYPE_CHECKING:
@@ -23,8 +26,8 @@ if TYPE_CHECKING:
 Reports = Mapping[str, Floats]
 """What a round's training tells of each selected client, by its column of clients.csv. NaN where it tells nothing."""
 REPORTED = ("train_loss", "rms_loss", "update_norm")
-Norms = Callable[[Ints, Floats, Bools], Floats]
-"""Given a cohort and its true SNRs, it trains those in the mask, and returns an update's norm for each client."""
+Norms = Callable[[Ints, Floats, Bools, Ints | None], Floats]
+"""Given a cohort, its true SNRs, a mask and its cells, it trains those in the mask, and returns each update's norm."""
 
 
 class Protocol(ABC):
@@ -36,7 +39,11 @@ class Protocol(ABC):
     def __init__(self, run: "RunSpec", origin: int = 0) -> None:
         self._scheme, self.traits, self._number, self._origin_s = run.scheme, run.traits, origin + 1, 0.0
         self._access: Access = run.access.load(run.scenario, run.hooks)
-        self._policy, self._history = run.scheme.load(run.scheme_arguments, run.scenario.seed), History(origin)
+        self._history = History(origin)
+        load = functools.partial(run.scheme.load, run.scheme_arguments, run.scenario.seed)
+        sites = None if Trait.TIMELESS in self.traits else getattr(run.fleet.channel, "sites", None)
+        self._policy = InEachCell(load, len(sites)) if sites and run.scheme.view is not CellsView else load()
+        self._access = Cellular(self._access, Trait.SUBCHANNELS in self.traits) if sites else self._access
         self._cohorts = Cohorts(run, self._history, self._access.subchannels)
 
     @abstractmethod
@@ -73,7 +80,9 @@ class Protocol(ABC):
         def fitting(clients: Ints) -> Reports:
             return {name: values for name, values in (stored or {}).items() if len(values) == len(clients)}
 
-        played = self.play_round(lambda clients, snr, mask: fitting(clients).get("update_norm", np.ones(len(mask))))
+        played = self.play_round(
+            lambda clients, snr, mask, cell: fitting(clients).get("update_norm", np.ones(len(mask)))
+        )
         outcome = self.close(played, fitting(played.clients))
         if is_reported:
             self.report(outcome)

@@ -11,6 +11,7 @@ from fadeline.access.transfers import Transfers
 from fadeline.errors import SchemeError
 from fadeline.part import Part
 from fadeline.scheduling.protocol import Naming, Norms, Protocol, Reports
+from fadeline.scheduling.topology import backhaul_s
 from fadeline.schemes import Allocation, InstantaneousView, Outcome, View
 from fadeline.traits import Trait
 
@@ -30,7 +31,8 @@ class Synchronous(Protocol):
         super().__init__(run, origin)
         self._set_deadline = run.scenario.rule("network.round_length", run.hooks)
         self._longest_s = run.scenario.network.deadline_s
-        self._begins_s = self._origin_s = origin * self._longest_s
+        self._edge_rounds, self._backhaul_s = run.scenario.topology.edge_rounds, backhaul_s(run)
+        self._begins_s = self._origin_s = self._after_s(origin)
         self._open: AnyView | None = None
         self._shown: AnyView | None = None
 
@@ -38,7 +40,15 @@ class Synchronous(Protocol):
     def latest_s(self) -> float:
         """When the next round ends, if it takes its whole deadline."""
         varies = Trait.VARIES_LENGTH in self.traits
-        return self._begins_s + self._longest_s if varies else self._number * self._longest_s
+        return self._begins_s + self._longest_s + self._pause_s if varies else self._after_s(self._number)
+
+    def _after_s(self, rounds: int) -> float:
+        return rounds * self._longest_s + rounds // self._edge_rounds * self._backhaul_s
+
+    @property
+    def _pause_s(self) -> float:
+        """After the next round, if the edges then meet at the cloud."""
+        return 0.0 if self._number % self._edge_rounds else self._backhaul_s
 
     def play_round(self, norms: Norms | None = None) -> Transfers:
         view = self.observe(norms)
@@ -78,9 +88,17 @@ class Synchronous(Protocol):
             channel = self.cohort.channel.turned(checked.phases)
             played = self._access.play(checked, view, channel)
             if checked.weight is not None:
+                if Trait.HAS_EDGES in self.traits:
+                    raise SchemeError(
+                        "returned a weight, but under topology.kind = tiers each edge has a mean of its own."
+                    )
                 if {Trait.NEEDS_PILOT, Trait.IGNORES_SAMPLES} & self.traits:
                     raise SchemeError("returned a weight, but server.aggregation sets its own. Set that to fedavg.")
                 played.shares = checked.weight * view.samples / view.samples.sum()
+        if links := channel.links:
+            played.time_s = view.elapsed_s
+            played.cell = played.columns["cell"] = links.cell
+            played.columns |= {} if links.handovers is None else {"handovers": links.handovers}
         if channel.places is not None:
             played.columns |= {"x_m": channel.places[:, 0], "y_m": channel.places[:, 1]}
         if channel.course:
@@ -106,7 +124,7 @@ class Synchronous(Protocol):
         """Pass over rounds, which is sound only where none depends on those before it."""
         assert Trait.REMEMBERS not in self.traits
         self._number, self._open, self._shown = self._number + rounds, None, None
-        self._begins_s = (self._number - 1) * self._longest_s
+        self._begins_s = self._after_s(self._number - 1)
 
     def _changed(self, view: Seen, **facts: Any) -> Seen:
         self.cohort.facts |= facts
@@ -116,7 +134,11 @@ class Synchronous(Protocol):
         """Only those who end their computing by the deadline, and within their energy, have a norm to tell."""
         now: Any = self._access.view(InstantaneousView, self.cohort)
         can_finish = (now.compute_s < now.deadline_s) & (np.asarray(now.affordable_s()) > 0)
-        found = norms(view.clients, self._access.snr(self.cohort.channel), can_finish) if norms else 1.0
+        found = (
+            norms(view.clients, self._access.snr(self.cohort.channel), can_finish, self.cohort.facts.get("cell"))
+            if norms
+            else 1.0
+        )
         return self._changed(view, update_norm=np.where(can_finish, found, np.nan), has_trained=True)
 
     def _checked(self, allocation: object, view: AnyView) -> tuple[AnyView, Checked, dict[str, Any]]:
@@ -149,7 +171,7 @@ class Synchronous(Protocol):
         if Trait.ENDS_AT_LAST_UPLOAD in self.traits and admitted.any():
             lasts_s = float(np.where(played.active, played.end_s, np.minimum(checked.end_s, lasts_s))[admitted].max())
             lasts_s = float(view.compute_s[view.update_norm >= 0].max(initial=lasts_s)) if view.has_trained else lasts_s
-        return view.downlink_s + view.deadline_s, self._begins_s + view.downlink_s + lasts_s
+        return view.downlink_s + view.deadline_s, self._begins_s + view.downlink_s + lasts_s + self._pause_s
 
 
 PART = Part(

@@ -2,6 +2,7 @@
 
 from fadeline.schemes.admission import SharedView
 from fadeline.schemes.allocation import Allocation
+from fadeline.schemes.cells import CellsView
 from fadeline.schemes.outcome import Outcome
 from fadeline.schemes.subchannel_views import AirCompView, BlockView
 from fadeline.schemes.views import ConditionalView, InstantaneousView, StatisticalView, View
@@ -10,6 +11,7 @@ __all__ = [
     "AirCompView",
     "Allocation",
     "BlockView",
+    "CellsView",
     "ConditionalView",
     "InstantaneousView",
     "Outcome",

@@ -37,9 +37,8 @@ class Prices:
             values, (most, is_whole) = np.asarray(given), _RANGES[key]
             if values.dtype.kind not in "fiu" or values.shape not in ((), (clients,)):
                 raise InputError(f"{key} takes one number, or one for each of {clients} clients.")
-            if not (
-                is_valid := (values > 0) & (values <= most) & ((values == np.floor(values)) | (not is_whole))
-            ).all():
+            is_allowed = (values == np.floor(values)) | (not is_whole) | ((values < 1) & (key == EPOCHS))
+            if not (is_valid := (values > 0) & (values <= most) & is_allowed).all():
                 kind = "whole numbers from 1" if is_whole else "numbers above 0 and up"
                 raise InputError(f"{key} cannot be {values[~is_valid][0]}. It takes {kind} to {most:g}.")
             found[key] = np.broadcast_to(values.astype(float), clients)

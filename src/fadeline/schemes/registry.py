@@ -10,6 +10,7 @@ from fadeline.errors import InputError, SchemeError, suggest, warn
 from fadeline.schemes import (
     admission,
     aircomp_power,
+    cells,
     fedcs,
     fitted_payloads,
     icsi,
@@ -51,6 +52,7 @@ _FILES = (
     aircomp_power,
     admission,
     reflecting,
+    cells,
 )
 BUILT_IN = {scheme.name: scheme for file in _FILES for scheme in file.SCHEMES}
 FACTS: Mapping[str, Any] = {"rounds": 1, "energy_total_j": math.inf}
@@ -64,6 +66,7 @@ _VIEWS: dict[str, type[View]] = {
         BlockView,
         AirCompView,
         admission.SharedView,
+        cells.CellsView,
         View,
     )
 }

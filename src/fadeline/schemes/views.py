@@ -55,6 +55,8 @@ class View:
     """The Euclidean norm of each client's update, before any stage, as far as `network.feedback` tells it."""
     in_range_s: Floats = for_each_client(math.inf)
     """For how long each client stays in coverage. It is infinite if that is until the deadline."""
+    cell: Ints = for_each_client(0)
+    """The base station that each client has joined, from 0."""
     has_trained: bool = False
     """Whether the whole cohort has already computed, and so pays for that whether it is admitted or not."""
     _prices: Prices = field(default_factory=Prices, repr=False)
@@ -74,6 +76,17 @@ class View:
         view.__post_init__()
         return view
 
+    def _of(self, rows: Ints) -> Self:
+        """The referee's own view of some of the clients."""
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        fields |= {name: value[rows] for name, value in fields.items() if isinstance(value, np.ndarray)}
+        fields["_chosen"] = {key: values[rows] for key, values in self._chosen.items()}
+        if "fading" in fields:
+            fields["fading"] = fields["fading"].take(rows)
+        if whole := fields.get("_coefficients"):
+            fields["_coefficients"] = lambda: whole()[rows]
+        return self._sharing(fields)
+
     def __post_init__(self) -> None:
         values = vars(self)
         values["fleet_size"] = self.fleet_size or len(self)
@@ -82,7 +95,7 @@ class View:
                 values[name] = value = value.copy()
                 value.setflags(write=False)
             elif self.__dataclass_fields__[name].metadata:
-                values[name] = _read_only(np.full(len(self), value, dtype=float))
+                values[name] = _read_only(np.full(len(self), value, dtype=int if name == "cell" else float))
 
     def __len__(self) -> int:
         return len(self.clients)

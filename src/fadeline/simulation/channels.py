@@ -1,6 +1,7 @@
 """Building a scenario's channel, from its keys and from the files that they name."""
 
 import functools
+import hashlib
 import math
 import sys
 from collections.abc import Iterator
@@ -8,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fadeline.arrays import Floats
 from fadeline.channel import pathloss
-from fadeline.channel.keys import Radio, names_a_site
+from fadeline.channel.cells import CellularChannel, MovingCellularChannel, Sites, covered_radius_m
+from fadeline.channel.keys import Cell, Radio, names_a_site
 from fadeline.channel.mobility import MovingChannel
 from fadeline.channel.models import ChannelModel, PlacedChannel, TracedChannel
 from fadeline.channel.own import OwnChannel
@@ -21,7 +24,7 @@ from fadeline.errors import InputError
 from fadeline.scenario.schema import Scenario
 from fadeline.scheduling.fleet import noise_w
 from fadeline.tables.fleet import FleetTable
-from fadeline.tables.positions import Tracks, read_tracks
+from fadeline.tables.positions import Tracks, read_stations, read_tracks
 from fadeline.tables.sites import read_site
 from fadeline.tables.traces import Traces, read_traces
 from fadeline.traits import Trait
@@ -36,12 +39,19 @@ def _read_and_announce(place: str, *layout: Any) -> Traces:
     return traces
 
 
+def _to_a_station_m(places: Floats, sites: Sites | None) -> Floats:
+    ground = places[:, 0] + 1j * places[:, 1]
+    return np.asarray(
+        functools.reduce(np.minimum, (np.abs(ground - each) for each in (sites.positions if sites else [0])))
+    )
+
+
 class Channels:
     """Each file is read once."""
 
     def __init__(self) -> None:
         self._logs, self._site = functools.cache(_read_and_announce), functools.cache(read_site)
-        self._positions = functools.cache(read_tracks)
+        self._positions, self._stations = functools.cache(read_tracks), functools.cache(read_stations)
 
     def digests(self, scenario: Scenario) -> Iterator[tuple[str, str]]:
         if scenario.radio.traces is not None:
@@ -50,6 +60,15 @@ class Channels:
             yield "radio.channel", self._site(scenario.radio.channel).fingerprint
         if tracks := self.tracks(scenario):
             yield "mobility.trace", tracks.fingerprint
+        if isinstance(scenario.cell.sites, str):
+            yield "cell.sites", hashlib.sha256(self._stations(scenario.cell.sites).tobytes()).hexdigest()
+
+    def sites(self, cell: Cell) -> Sites | None:
+        if isinstance(cell.sites, int):
+            return Sites.hexagonal(cell.sites, cell.spacing_m, cell.reuse) if cell.sites > 1 else None
+        return Sites.given(
+            self._stations(cell.sites) if isinstance(cell.sites, str) else np.array(cell.sites), cell.reuse
+        )
 
     def fleet_size(self, scenario: Scenario) -> tuple[str, int] | None:
         """The file that has a channel or a path for each client, and their number."""
@@ -63,7 +82,8 @@ class Channels:
         return self._positions(keys.trace, keys.max_gap_s) if is_used else None
 
     def build(self, scenario: Scenario, hooks: Hooks, table: FleetTable | None = None) -> ChannelModel:
-        radio, cell, seed = scenario.radio, scenario.cell, scenario.seed
+        radio, cell, seed, sites = scenario.radio, scenario.cell, scenario.seed, self.sites(scenario.cell)
+        cell = cell.model_copy(update={"position_m": None}) if sites and not sites.wraps else cell
         positions_m = table.positions_m if table else None
         if (positions_m is not None) != (cell.placement == "table") or (
             positions_m is not None and cell.path_loss == "paper"
@@ -83,7 +103,7 @@ class Channels:
         placed: dict[str, Any] = {"cell": cell, "fleet_size": scenario.network.clients}
         if table and positions_m is not None:
             placed["table"] = places = from_the_station(cell, positions_m, table.origin)
-            if (farthest_m := np.hypot(*places.T[:2]).max()) > pathloss.RANGES_M[cell.path_loss][1]:
+            if (farthest_m := _to_a_station_m(places, sites).max()) > pathloss.RANGES_M[cell.path_loss][1]:
                 raise InputError(
                     f"{table.origin} has a client {DISTANCE.show(farthest_m)} from the base station, which is beyond "
                     f"the {cell.path_loss} model. Set cell.position to the base station's [x, y] in the table."
@@ -93,18 +113,26 @@ class Channels:
                 "span_s": scenario.network.deadline_s,
                 "shadowing_distance_m": scenario.mobility.shadowing_distance_m,
             }
-            return MovingChannel(radio, seed, noise_w(radio), paths=self._paths(scenario), **placed)
+            paths = self._paths(scenario, cell, sites)
+            if sites:  # some base station covers every place
+                placed["cell"] = cell.model_copy(update={"radius_m": 1e12})
+                return MovingCellularChannel(radio, seed, noise_w(radio), paths=paths, sites=sites, **placed)
+            return MovingChannel(radio, seed, noise_w(radio), paths=paths, **placed)
+        if sites:
+            return CellularChannel(radio, seed, noise_w(radio), sites=sites, **placed)
         if Trait.HAS_SURFACE in scenario.traits:
             return ReflectedChannel(radio, seed, noise_w(radio), keys=scenario.ris, **placed)
         return PlacedChannel(radio, seed, noise_w(radio), **placed)
 
-    def _paths(self, scenario: Scenario) -> Paths:
+    def _paths(self, scenario: Scenario, cell: Cell, sites: Sites | None) -> Paths:
         if not (tracks := self.tracks(scenario)):
             speeds = np.broadcast_to(scenario.mobility.speed_m_per_s, 2).tolist()
-            paths: Paths = scenario.part("mobility.model").code(scenario.cell, scenario.seed, tuple(speeds))
+            area = cell.model_copy(update={"radius_m": covered_radius_m(cell)})
+            paths: Paths = scenario.part("mobility.model").code(area, scenario.seed, tuple(speeds))
             return paths
-        places, lasts_s = from_the_station(scenario.cell, tracks.positions_m, tracks.origin), tracks.times_s.max()
-        if (nearest_m := np.hypot(*places.T[:2]).min()) > scenario.cell.radius_m:
+        places, lasts_s = from_the_station(cell, tracks.positions_m, tracks.origin), tracks.times_s.max()
+        nearest_m = _to_a_station_m(places[:: 1 + len(places) // 10_000] if sites else places, sites).min()
+        if nearest_m > (sites.spacing_m if sites else cell.radius_m):
             raise InputError(
                 f"In {tracks.origin}, nobody comes nearer to the base station than {DISTANCE.show(nearest_m)}, "
                 "which is beyond cell.radius. Set cell.position to the base station's [x, y] in that file."

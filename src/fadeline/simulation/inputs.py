@@ -181,7 +181,11 @@ class Inputs:
         radio, network, learning, hooks = scenario.radio, scenario.network, scenario.learning, self.hooks(scenario)
         payload = Payload(scenario, hooks, functools.partial(self.architecture, learning, scenario.options))
         common: dict[str, Any] = {"devices": Devices.of_scenario(scenario), "prices": payload.prices()}
-        common["compression"] = payload.bits(1.0) / payload.factor if scenario.downlink.bandwidth_hz else 1.0
+        common["compression"] = (
+            payload.bits(1.0) / payload.factor
+            if scenario.downlink.bandwidth_hz or scenario.topology.backhaul_bps
+            else 1.0
+        )
         is_placed = scenario.cell.placement == "table"
         common["link"] = link_of(radio, scenario.nr, measured=bool(radio.traces or (network.fleet and not is_placed)))
         epochs = learning.local_epochs * payload.compute_factor

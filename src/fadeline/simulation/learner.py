@@ -1,6 +1,7 @@
 """The learning in a run. Work is handed to the training workers and collected later, so that they never stand idle."""
 
 import contextlib
+import itertools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from fadeline.training.backends import Backend
     from fadeline.training.trainer import Trainer
 
-_QUIET: dict[str, Any] = {"over": "ignore", "invalid": "ignore"}  # divergence is reported by name
+QUIET: dict[str, Any] = {"over": "ignore", "invalid": "ignore"}  # divergence is reported by name
 
 
 class Learner:
@@ -53,10 +54,14 @@ class Learner:
         self._reported = ["train_loss", *["rms_loss"] * has_rms, *["update_norm"] * (Trait.TELLS_NORMS in traits)]
         self._first_norms: Floats | None = None
 
-    def norms(self, clients: Ints, snr: Floats, mask: Bools) -> Floats:
+    def norms(self, clients: Ints, snr: Floats, mask: Bools, cell: Ints | None = None) -> Floats:
         """Train those in the mask now, before the scheme decides, and hold their updates."""
         round_, self._first_norms = len(self._state.rounds) + 1, np.full(len(clients), np.nan)
-        work = {at: Assignment(int(clients[at]), round_, 0, float(snr[at])) for at in np.flatnonzero(mask).tolist()}
+        sources = [self._source(group) for group in self._groups(clients, cell).tolist()]
+        work = {
+            at: Assignment(int(clients[at]), round_, 0, float(snr[at]), {}, sources[at])
+            for at in np.flatnonzero(mask).tolist()
+        }
         self._workload.start(list(work.values()), self._state.clients)
         for place, assignment in work.items():
             self._first_norms[place] = _norm(self._take(assignment, self._state.clients, hold=True)[1])
@@ -69,12 +74,13 @@ class Learner:
         """
         state, hears = self._state, self._stages.encoding and self._stages.encoding.hears_of_losses
         self._played, self._context = played, Context(round=played.round, seed=self._spec.scenario.seed)
-        self._arrived = _assignments(played, played.active)
-        self._lost = _assignments(played, played.is_lost) if hears else {}
+        self._group = self._groups(played.clients, played.cell)
+        self._arrived = self._assignments(played, played.active)
+        self._lost = self._assignments(played, played.is_lost) if hears else {}
         self._clients, self._server_state = ChainMap({}, state.clients), dict(state.server)
         self.reports = {name: np.full(len(played.clients), np.nan) for name in self._reported}
         self.reports |= {} if self._first_norms is None else {"update_norm": self._first_norms}
-        self._buffers, self._culprits = ModelState(), list[int]()
+        self._buffers, self._culprits = dict[int, ModelState](), list[int]()
         self.measures, self.train_loss = dict[str, float](), math.nan
         work = [*self._arrived.values(), *self._lost.values()]
         if self._trainer.is_personal:  # a client's second piece of work waits for the state that its first leaves
@@ -89,33 +95,38 @@ class Learner:
 
     def arrivals(self) -> Iterator[Arrival]:
         """Each update as its client's stages leave it, one at a time, so that memory does not grow with the cohort."""
-        played, samples, mask = self._played, self._trainer.samples, self._played.active
-        staleness = None if played.staleness is None else played.staleness[mask]
-        weights = (
-            self._server.weights(played.arrived, staleness, self._server_state)
-            if played.shares is None
-            else played.shares[mask]
-        )
-        shares, self.train_loss = (samples[played.arrived] / samples[played.arrived].sum()).tolist(), 0.0
-        for (place, work), weight, share in zip(self._arrived.items(), weights.tolist(), shares, strict=True):
-            update, change = self._take(work, self._clients)
-            self._note(place, work, update, change, share)
-            yield Arrival(
-                work.client, self._sent(work, change, True), update.samples, update.loss, work.staleness, weight
+        played, samples, self.train_loss = self._played, self._trainer.samples, 0.0 if self._arrived else math.nan
+        for group, found in itertools.groupby(self._arrived, self._group.tolist().__getitem__):
+            clients = played.clients[places := list(found)]
+            staleness = None if played.staleness is None else played.staleness[places]
+            weights = (
+                self._server.weights(clients, staleness, self._server_state, self._samples_of(group))
+                if played.shares is None
+                else played.shares[places]
             )
+            shares, of_all = samples[clients] / samples[clients].sum(), samples[clients] / samples[played.arrived].sum()
+            for place, weight, share, part in zip(
+                places, weights.tolist(), shares.tolist(), of_all.tolist(), strict=True
+            ):
+                update, change = self._take(work := self._arrived[place], self._clients)
+                self._note(place, work, update, change, share)
+                self.train_loss += part * update.loss
+                sent, cell = self._sent(work, change, True), 0 if played.cell is None else int(played.cell[place])
+                yield Arrival(work.client, sent, update.samples, update.loss, work.staleness, weight, cell)
 
-    @np.errstate(**_QUIET)
+    @np.errstate(**QUIET)
     def aggregate(self, arrivals: Iterator[Arrival]) -> ModelState:
-        if not self._arrived:
-            return {}
+        return self._combined(arrivals, self._played.air, self._server_state) if self._arrived else {}
+
+    def _combined(self, arrivals: Iterator[Arrival], air: Any, state: ModelState, cell: int = 0) -> ModelState:
         with Naming(self._played.round):
-            if self._played.air is None:
-                return self._server.aggregate(arrivals, self._context, self._server_state)
-            noise = generator(self._context.seed, Purpose.RECEIVER_NOISE, self._played.round)
-            change, self.measures["sum_error"] = sum_in_the_air(arrivals, *self._played.air, noise)
+            if air is None:
+                return self._server.aggregate(arrivals, self._context, state)
+            noise = generator(self._context.seed, Purpose.RECEIVER_NOISE, self._played.round, cell)
+            change, self.measures["sum_error"] = sum_in_the_air(arrivals, air[0], air[1], noise)
             return change
 
-    @np.errstate(**_QUIET)
+    @np.errstate(**QUIET)
     def step(self, change: ModelState) -> None:
         """Buffers, such as BatchNorm's statistics, become their mean by samples, so no variance can turn negative."""
         state, model_state = self._state, self._state.model_state
@@ -123,26 +134,53 @@ class Learner:
         with Naming(self._played.round):
             for work in self._lost.values():
                 self._sent(work, self._take(work, self._clients)[1], False)
-            if change:
-                new = self._server.step(model_state, change, self._context, self._server_state)
-                new |= {name: _as_type_of(model_state[name], mean) for name, mean in self._buffers.items()}
-                new |= {
-                    alias: _as_type_of(new[name], new[name] * 1) for alias, name in self._trainer.layout.aliases.items()
-                }
-                model_state = {name: new[name] for name in model_state}
+            model_state = self._stepped(model_state, change) if change else model_state
         self._record(self._scores)
-        if change and (not math.isfinite(self.train_loss) or has_nan(model_state)):
+        if (self._arrived and not math.isfinite(self.train_loss)) or (change and has_nan(model_state)):
             culprits = labels_of(np.array(self._culprits, dtype=np.int64), self._spec.fleet.names)
             raise diverged_in_training(self._played.round, self._spec.scenario, culprits, len(self._arrived))
-        state.server = self._workload.close(self._played.in_flight, bool(change), self._server_state)
+        state.server = self._workload.close(self._played.in_flight, bool(self._arrived), self._server_state)
         state.model_state, self._first_norms = model_state, None
         state.clients |= self._clients.maps[0]
+
+    def _stepped(self, model_state: ModelState, change: ModelState) -> ModelState:
+        stepped = self._server.step(model_state, change, self._context, self._server_state)
+        return self._completed(model_state, stepped, self._buffers.get(0, {}))
+
+    def _completed(self, start: ModelState, trained: ModelState, buffers: ModelState) -> ModelState:
+        new = trained | {name: as_type_of(start[name], mean) for name, mean in buffers.items()}
+        new |= {alias: as_type_of(new[name], new[name] * 1) for alias, name in self._trainer.layout.aliases.items()}
+        return {name: new[name] for name in start}
+
+    def _groups(self, clients: Ints, cell: Ints | None) -> Ints:
+        """Those of one group begin from one model, and are averaged with each other. With one server, that is all."""
+        return np.zeros(len(clients), np.int64)
+
+    def _source(self, group: int) -> str:
+        return ""
+
+    def _samples_of(self, group: int) -> Ints:
+        return self._trainer.samples
+
+    def _assignments(self, played: Transfers, mask: Bools) -> dict[int, Assignment]:
+        """By the clients' places in the round, one group after another."""
+        return {
+            place: Assignment(
+                int(played.clients[place]),
+                played.round if played.numbers is None else int(played.numbers[place]),
+                0 if played.staleness is None else int(played.staleness[place]),
+                float(played.snr[0][place]),
+                {key: float(values[place]) for key, values in played.settings.items()},
+                self._source(int(self._group[place])),
+            )
+            for place in sorted(np.flatnonzero(mask).tolist(), key=self._group.tolist().__getitem__)
+        }
 
     def score(self, is_last: bool) -> None:
         """Score the latest round now, if it is due. Otherwise that happens while the next round trains."""
         self._record(self._evaluate(is_last))
 
-    @np.errstate(**_QUIET)
+    @np.errstate(**QUIET)
     def _take(self, work: Assignment, states: Any, hold: bool = False) -> tuple[Update, ModelState]:
         try:
             return self._workload.take(work, states, hold)
@@ -155,7 +193,6 @@ class Learner:
     def _note(self, place: int, work: Assignment, update: Update, change: ModelState, share: float) -> None:
         """All that comes with an update, but does not go through the stages."""
         self._state.engines.add(update.engine)
-        self.train_loss += share * update.loss
         self.reports["train_loss"][place] = update.loss
         if "rms_loss" in self.reports:
             self.reports["rms_loss"][place] = update.rms_loss
@@ -164,15 +201,18 @@ class Learner:
         if not math.isfinite(update.loss) or update.has_nan or has_nan(update.model_state):
             self._culprits.append(work.client)
         for name in update.model_state.keys() - self._trainer.layout.aliases.keys():
-            xp = namespace(value := update.model_state[name])
-            kind = xp.result_type(value.dtype, xp.float32) if xp.isdtype(value.dtype, _FLOATING) else xp.float64
-            self._buffers[name] = self._buffers.get(name, 0) + share * xp.astype(value, kind)
+            self._add_buffer(int(self._group[place]), name, update.model_state[name], share)
         if update.state or work.client in self._clients:
             put_under(kept := dict(self._clients.get(work.client, {})), ALGORITHM, update.state)
             self._clients[work.client] = kept
         for name, value in update.message.items():
             before, of_all = self._server_state.get(SHARED + name, 0), update.samples / int(self._trainer.samples.sum())
             self._server_state[SHARED + name] = (before + of_all * value[None]).reshape(value.shape)
+
+    def _add_buffer(self, group: int, name: str, value: Any, share: float) -> None:
+        xp, sums = namespace(value), self._buffers.setdefault(group, {})
+        kind = xp.result_type(value.dtype, xp.float32) if xp.isdtype(value.dtype, _FLOATING) else xp.float64
+        sums[name] = sums.get(name, 0) + share * xp.astype(value, kind)
 
     def _sent(self, work: Assignment, change: ModelState, delivered: bool) -> ModelState:
         kept = dict(self._clients.get(work.client, {}))
@@ -186,9 +226,12 @@ class Learner:
         rows, model_state = self._state.rounds, self._state.model_state
         assert model_state
         if is_last:
-            return self._trainer.evaluate(model_state)
+            return self._scored(model_state, None)
         is_due = rows and len(rows) % self._spec.scenario.learning.evaluate_every == 0 and math.isnan(rows[-1].loss)
-        return self._trainer.evaluate(model_state, len(rows)) if is_due else None
+        return self._scored(model_state, len(rows)) if is_due else None
+
+    def _scored(self, model_state: ModelState, round_: int | None) -> Callable[[], dict[str, float]]:
+        return self._trainer.evaluate(model_state, round_)
 
     def _record(self, wait: Callable[[], dict[str, float]] | None) -> None:
         if wait:
@@ -200,26 +243,12 @@ class Learner:
 _FLOATING = ("real floating", "complex floating")
 
 
-def _assignments(played: Transfers, mask: Bools) -> dict[int, Assignment]:
-    """By the clients' places in the round."""
-    return {
-        place: Assignment(
-            int(played.clients[place]),
-            played.round if played.numbers is None else int(played.numbers[place]),
-            0 if played.staleness is None else int(played.staleness[place]),
-            float(played.snr[0][place]),
-            {key: float(values[place]) for key, values in played.settings.items()},
-        )
-        for place in np.flatnonzero(mask).tolist()
-    }
-
-
-@np.errstate(**_QUIET)
+@np.errstate(**QUIET)
 def _norm(change: ModelState) -> float:
     return math.sqrt(sum(map(square, change.values())))
 
 
-def _as_type_of(model: Any, mean: Any) -> Any:
+def as_type_of(model: Any, mean: Any) -> Any:
     """Counters, such as BatchNorm's, are rounded."""
     xp = namespace(model)
     return xp.asarray(mean if xp.isdtype(model.dtype, _FLOATING) else xp.round(mean), dtype=model.dtype)

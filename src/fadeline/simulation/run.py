@@ -11,8 +11,9 @@ from fadeline.access.transfers import Transfers
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scheduling.synchronous import Synchronous
 from fadeline.schemes import Outcome
-from fadeline.simulation.learner import Learner, trainer_for
+from fadeline.simulation.learner import trainer_for
 from fadeline.simulation.resuming import record_round, resume
+from fadeline.simulation.topologies import learner_for
 from fadeline.store.state import RunState
 from fadeline.traits import Trait
 
@@ -53,7 +54,7 @@ class Run:
         self.spec, self.state, trainer = spec, state, trainer_for(spec, backend)
         self._length = spec.length
         self.radio = resume(spec, state, backend.device if backend and trainer else None)
-        self._learner = Learner(spec, state, trainer) if trainer else None
+        self._learner = learner_for(spec, state, trainer) if trainer else None
         self.norms = self._learner.norms if self._learner else None
         self._is_even = self.radio.traits.isdisjoint((Trait.VARIES_LENGTH, Trait.TIMELESS))
         self._look_ahead()

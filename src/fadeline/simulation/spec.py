@@ -4,15 +4,18 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fadeline.channel.cells import check_size
 from fadeline.channel.site import SiteChannel
 from fadeline.errors import InputError
 from fadeline.scenario.loading import Source, load_scenario
 from fadeline.scenario.parts import access_for, check_together
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scenario.schema import Scenario
+from fadeline.scheduling.gossip import graph_of
 from fadeline.scheduling.pilot import check_pilot
-from fadeline.schemes import StatisticalView, View
+from fadeline.schemes import CellsView, StatisticalView, View
 from fadeline.schemes.registry import Scheme
+from fadeline.schemes.uniform import uniform
 from fadeline.simulation.diagnostics import check_radio
 from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.trials import check_training
@@ -45,7 +48,12 @@ def specs_of(point: Scenario, schemes: Sequence[Scheme], trained: bool, inputs: 
             raise InputError(
                 f"{scheme.name} sizes each upload, so your upload.encoding needs a method bits(size, settings)."
             )
-    return [RunSpec(point, scheme, *shared, *task) for scheme in schemes]
+    specs = [RunSpec(point, scheme, *shared, *task) for scheme in schemes]
+    if sites := getattr(channel, "sites", None):
+        check_size(point, len(sites), point.rule("radio.access", shared[1]).subchannels or 1)
+    if specs and Trait.NO_SERVER in point.traits:
+        graph_of(specs[0])
+    return specs
 
 
 def check_point(
@@ -61,6 +69,14 @@ def check_point(
         access_for(scheme, point.radio.access)
     if (idle := [each.name for each in schemes if Trait.NEEDS_SURFACE in each.traits]) and not point.ris.elements:
         raise InputError(f"The scheme {idle[0]} sets a reflecting surface. Give ris.elements.")
+    for scheme in schemes:
+        if scheme.view is CellsView and Trait.SEVERAL_CELLS not in point.traits:
+            raise InputError(f"The scheme {scheme.name} sets the powers of several cells. Give cell.sites.")
+        if Trait.NO_SERVER in point.traits and scheme.code is not uniform:
+            raise InputError(
+                f"Under topology.kind = gossip the turns share the time equally, and the scheme {scheme.name} has no "
+                "uplink to share out. Use the schemes uniform and ideal."
+            )
     check_radio(point)
     asked = {trait for scheme in schemes for trait in scheme.traits}
     warnings = [each for part in parts if part.check for each in part.check(point, asked) or ()]

@@ -47,4 +47,11 @@ def check_training(scenario: Scenario, inputs: Inputs) -> None:
         terms = learning.proximal, learning.momentum, learning.weight_decay
         kept |= trial_round(setup, dataset, Job(np.arange(0), [], 0.01, 0, *terms, context=context)).state
     clients = min(network.clients, scenario.rounds * max(network.per_round, network.buffer or 0))
-    check_room(sum(value.nbytes for value in kept.values()), clients)
+    kept_bytes = sum(value.nbytes for value in kept.values())
+    if Trait.NO_SERVER in traits:  # a round holds each model as it was, as it is trained, and as it is mixed
+        if factors_of(setup.algorithm)[0] > 1:
+            raise InputError(
+                "Under topology.kind = gossip there is no server for learning.algorithm to send a message to."
+            )
+        kept_bytes, clients = kept_bytes + (layout.parameter_bits + layout.buffer_bits) // 8, network.clients
+    check_room(kept_bytes, clients)

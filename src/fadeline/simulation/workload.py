@@ -15,7 +15,8 @@ from fadeline.training.jobs import Assignment, Update
 if TYPE_CHECKING:
     from fadeline.training.trainer import Trainer
 
-_VERSION = "version/"
+_VERSION, EDGE, OWN_MODEL = "version/", "edge/", "model/"
+"""The prefixes of an older model and of an edge's in the server's state, and of a client's own in its state."""
 
 
 class Workload:
@@ -32,8 +33,8 @@ class Workload:
 
     def start(self, assignments: Sequence[Assignment], states: dict[int, ModelState]) -> None:
         new = [each for each in assignments if each[:2] not in self._started and each[:2] not in self._held]
-        for staleness, group in itertools.groupby(new, lambda each: each.staleness):
-            some, (model_state, shared) = list(group), self._downloaded(staleness)
+        for (staleness, source), group in itertools.groupby(new, lambda each: (each.staleness, each.source)):
+            some, (model_state, shared) = list(group), self._downloaded(staleness, source)
             futures = self._trainer.train(model_state, some, states, shared)
             self._started |= zip((each[:2] for each in some), futures, strict=True)
 
@@ -43,7 +44,10 @@ class Workload:
         """The client's result, and its trained parameters' change. Unless it is held, it is dropped here."""
         if not (found := self._held.pop(assignment[:2], None)):
             self.start([assignment], states)
-            update, start = self._started.pop(assignment[:2]).result(), self._downloaded(assignment.staleness)[0]
+            update, start = (
+                self._started.pop(assignment[:2]).result(),
+                self._downloaded(assignment.staleness, assignment.source)[0],
+            )
             change = _change({name: update.model_state.pop(name) for name in self._trainer.layout.trained}, start)
             if has_nan(change):  # an infinite weight, as a mask may hold, does not change
                 xp = namespace(next(iter(change.values())))
@@ -67,7 +71,19 @@ class Workload:
         self._version += has_stepped
         return kept
 
-    def _downloaded(self, staleness: int) -> tuple[ModelState, ModelState]:
+    def model(self, source: str) -> ModelState:
+        """As it was when the round began. An edge with no update since the cloud's last round has the cloud's."""
+        cloud, clients = self._state.model_state, self._state.clients
+        assert cloud
+        if source.startswith(OWN_MODEL):
+            arrays, source = clients[int(source.removeprefix(OWN_MODEL))], OWN_MODEL
+        else:
+            arrays = self._state.server
+        if not source or source + next(iter(cloud)) not in arrays:
+            return cloud
+        return self._trainer.backend.place({name: arrays[source + name] for name in cloud})
+
+    def _downloaded(self, staleness: int, source: str = "") -> tuple[ModelState, ModelState]:
         """The model, and what the algorithm shared with it."""
         model_state, server, prefix = (
             self._state.model_state,
@@ -76,7 +92,7 @@ class Workload:
         )
         assert model_state
         if not staleness:
-            return model_state, under(server, SHARED)
+            return self.model(source), under(server, SHARED)
         older = self._trainer.backend.place({name: server[prefix + name] for name in model_state})
         return older, under(server, prefix + SHARED)
 

@@ -4,8 +4,11 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import pandas as pd
+
+from fadeline.channel.cells import covered_radius_m
 from fadeline.errors import InputError, warn
 from fadeline.planning.allocating import Quantity, link_over, question_for
 from fadeline.planning.goals import ScenarioSubject, Subject, TableSubject
@@ -14,6 +17,7 @@ from fadeline.scenario.loading import Source, load_scenario
 from fadeline.scenario.parts import access_for
 from fadeline.scenario.schema import Scenario
 from fadeline.scenario.variations import with_values
+from fadeline.schemes import CellsView
 from fadeline.schemes.registry import Scheme, SchemeName
 from fadeline.simulation.inputs import Inputs
 from fadeline.simulation.spec import check_options, check_point, spec_of
@@ -29,7 +33,7 @@ def plan(
     scheme: SchemeName,
     *,
     active: float,
-    solve: Solve,
+    solve: Solve | Literal["sites"],
     confidence: float | None = None,
     bandwidth: Quantity | None = None,
     deadline: Quantity | None = None,
@@ -41,10 +45,11 @@ def plan(
 ) -> Plan:
     """The least bandwidth or deadline that gets `active` clients through, on average or with probability `confidence`.
 
-    `source` is a fleet, as for `allocate`, or a scenario, whose own values the quantities replace.
+    `source` is a fleet, as for `allocate`, or a scenario, whose own values the quantities replace. For a scenario,
+    it can also find the fewest of 1, 7 and 19 hexagonal sites that cover the scenario's area.
     """
-    if solve not in ("bandwidth", "deadline"):
-        raise InputError(f"Cannot solve for {solve!r}. Choose bandwidth or deadline.")
+    if solve not in ("bandwidth", "deadline", "sites"):
+        raise InputError(f"Cannot solve for {solve!r}. Choose bandwidth or deadline, or for a scenario, sites.")
     if not 0 < active < math.inf:
         raise InputError(f"The target is {active:g} active clients. Give a number above zero.")
     if confidence is not None and not 0 < confidence < 1:
@@ -57,7 +62,10 @@ def plan(
         keys = {f"network.{name}": given, "network.payload": payload, "radio.snr_bandwidth": snr_bandwidth}
         keys |= {"nr.spacing": nr_spacing, "nr.uplink_share": uplink_share}
         changes = {**(overrides or {}), **{key: value for key, value in keys.items() if value is not None}}
+        changes |= {"network.deadline": deadline} if solve == "sites" and deadline is not None else {}
         scenario = load_scenario(source, changes)  # type: ignore[arg-type]
+        if solve == "sites":
+            return _fewest_sites(scenario, Scheme.find(scheme), active, confidence)
         if solve == "bandwidth" and scenario.nr.spacing_hz:  # its own bandwidth is replaced, so it need not be NR's
             scenario = with_values(scenario, {"network.bandwidth": 50e6})
         if solve == "bandwidth" and scenario.is_tdd and scenario.downlink.bandwidth_hz and not scenario.downlink.share:
@@ -66,6 +74,8 @@ def plan(
                 "is searched for. Set downlink.share in place of downlink.bandwidth."
             )
         subject, given = _scenario_subject(scenario, Scheme.find(scheme)), scenario.settings()[f"network.{name}"]
+    elif solve == "sites":
+        raise InputError("A fleet table has no places for base stations. To solve for the sites, give a scenario.")
     elif overrides:
         raise InputError("Scenario keys can be set only for a scenario, and this is a fleet table.")
     else:
@@ -82,6 +92,35 @@ def plan(
     if Trait.TIMELESS in access_for(subject.scheme, "fdma").traits:
         raise InputError("The scheme ideal has no deadline and needs no bandwidth, so there is nothing to plan.")
     return Search(subject, solve, parse_named(name, dimension, given), active, confidence).run()
+
+
+def _fewest_sites(scenario: Scenario, scheme: Scheme, active: float, confidence: float | None) -> Plan:
+    """The area, the fleet and the cohort stay, so more sites stand closer together. One site has no reuse."""
+    if not isinstance(scenario.cell.sites, int) or scenario.cell.path_loss == "paper":
+        raise InputError("To solve for the sites, the scenario needs a cell.path_loss, and 1, 7 or 19 cell.sites.")
+    if Trait.TIMELESS in access_for(scheme, "fdma").traits:
+        raise InputError("The scheme ideal has no deadline and needs no bandwidth, so there is nothing to plan.")
+    radius_m, network, rows, found = covered_radius_m(scenario.cell), scenario.network, [], None
+    for sites in (1, 7, 19)[scheme.view is CellsView :]:
+        spacing_m = radius_m * math.sqrt(2 * math.pi / math.sqrt(3) / sites)
+        layout = {"cell.sites": sites, "cell.spacing": spacing_m, "cell.radius": radius_m}
+        subject = _scenario_subject(with_values(scenario, layout), scheme)
+        reading = subject.read(
+            network.bandwidth_hz, network.deadline_s, None if confidence is None else math.ceil(active)
+        )
+        rows.append(
+            {"sites": sites, "active": reading.active}
+            | ({} if confidence is None else {"probability": reading.probability})
+        )
+        is_met = reading.active >= active if confidence is None else (reading.probability or 0) >= confidence
+        found = found or (is_met and (reading, subject, sites, spacing_m if sites > 1 else None)) or None
+    if not found:
+        counts = ", ".join(f"{row['active']:.4g} with {row['sites']}" for row in rows)
+        raise InputError(f"No number of sites meets the target. On average, {counts} get through. Raise the bandwidth.")
+    reading, subject, sites, spacing = found
+    simulated = len(subject.runs), subject.scenario.rounds, None, pd.DataFrame(rows)
+    answer = reading.active, reading.probability, reading.standard_error, "sites", 0.0
+    return Plan(network.bandwidth_hz, network.deadline_s, *answer, *simulated, sites, spacing)
 
 
 def _is_scenario(source: object) -> bool:

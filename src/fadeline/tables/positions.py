@@ -18,7 +18,7 @@ _HEADINGS = {
     "time": ("time", "time_s", "timestep_time", "t", "t_s"),
     **{axis: (axis, f"{axis}_m", f"vehicle_{axis}") for axis in "xyz"},
 }
-_USUAL_GAPS = 10
+_USUAL_GAPS, _MOST_STATIONS = 10, 256
 _FASTEST_M_PER_S = 150
 
 
@@ -157,3 +157,18 @@ def _sumo(path: Path) -> Sheet:
     if not rows:
         raise InputError(f"{path} has no vehicle in any timestep. Give the file that SUMO's --fcd-output writes.")
     return Sheet(str(path), pd.DataFrame(rows, range(1, len(rows) + 1), ["time", "id", "x", "y", "z"], object), ",")
+
+
+def read_stations(place: str) -> Floats:
+    """A table of base stations, as [sites, 2] in metres. Any other column is ignored."""
+    sheet = read_sheet(Path(place).expanduser(), ("x_m", "x"), ("y_m", "y"))
+    names = [[each for each in sheet.entries.columns if each in _HEADINGS[axis]] for axis in "xy"]
+    if list(map(len, names)) != [1, 1]:
+        raise InputError(f"{place} must have one column x_m and one column y_m.")
+    if not 2 <= len(sheet.entries) <= _MOST_STATIONS:
+        raise InputError(f"{place} has {len(sheet.entries)} sites. Give 2 to {_MOST_STATIONS}.")
+    columns = sheet.numbers(each for (each,) in names)
+    for name, values in columns.items():
+        sheet.refuse_either_way(name, np.abs(values) >= 1000)
+    check_metres(positions_m := np.column_stack([*columns.values()]), place)
+    return positions_m

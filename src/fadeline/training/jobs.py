@@ -27,6 +27,8 @@ class Assignment(NamedTuple):
     snr: float = math.nan
     settings: Mapping[str, float] = {}
     """What the scheme has set for it."""
+    source: str = ""
+    """Whose model it begins from, if not the server's."""
 
 
 @dataclass(frozen=True)

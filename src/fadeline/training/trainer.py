@@ -1,6 +1,7 @@
 """One run's learning task: who holds what, and the jobs that a round makes of it."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -81,30 +82,30 @@ class Trainer:
         return found
 
     def context(self, assignment: Assignment) -> Context:
-        client, number, _, snr, settings = assignment
+        client, number, _, snr, settings, _ = assignment
         return Context(round=number, client=client, snr=snr, settings={**self._settings, **settings}, seed=self._seed)
 
     def job(self, assignment: Assignment) -> Job:
         """Mini-batch SGD, reshuffled every epoch.
 
         An epoch's last batch may be smaller. A last sample on its own, which BatchNorm cannot train on, joins
-        the batch before.
+        the batch before. A share of an epoch is that share of the samples, drawn anew in each round.
         """
         (client, round_, *_), context, learning = assignment, self.context(assignment), self._learning
         samples, size = self._parts[client], learning.batch_size
         rng = generator(self._seed, Purpose.BATCHES, round_, client)
-        batches, cuts = [], [0, *range(size, len(samples) - (size > 1), size), len(samples)]
-        for _ in range(int(context.settings["learning.local_epochs"])):
+        epochs = context.settings["learning.local_epochs"]
+        used = min(len(samples), max(round(epochs * len(samples)), min(size, 2)))
+        batches, cuts = [], [0, *range(size, used - (size > 1), size), used]
+        for _ in range(math.ceil(epochs)):
             order = rng.permutation(len(samples))
             batches += [order[first:end] for first, end in itertools.pairwise(cuts)]
         dropout_key, transform_key = (
             key(self._seed, each, round_, client) for each in (Purpose.DROPOUT, Purpose.TRANSFORM)
         )
         rate = context.settings["learning.learning_rate"] * (self._schedule(round_) if self._schedule else 1.0)
-        terms, measured = (
-            (learning.proximal, learning.momentum, learning.weight_decay),
-            (len(cuts) - 1) * self.measures_rms,
-        )
+        terms = learning.proximal, learning.momentum, learning.weight_decay
+        measured = (len(cuts) - 1) * self.measures_rms
         return Job(samples, batches, rate, dropout_key, *terms, None, transform_key, measured, context=context)
 
     def train(

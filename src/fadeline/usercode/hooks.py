@@ -14,7 +14,7 @@ Hooks = Mapping[str, SourceFunction]
 """The user's own code, by the scenario key that names it. Stages are numbered, as in `upload.stages[0]`."""
 _METHODS = ("__call__", "rate_bps", "check", "cancels", "loss", "metrics")
 _OURS = {"self", "context", "rng", "state", "delivered", "memory", "shape", "classes", "client", "time_s"}
-_OURS |= {"update", "arrivals", "allocation", "channel", "sending", "view", "outputs", "labels"}
+_OURS |= {"positions", "update", "arrivals", "allocation", "channel", "sending", "view", "outputs", "labels"}
 
 
 def parameters_of(code: Any) -> dict[str, inspect.Parameter]:
@@ -48,7 +48,7 @@ class Hook:
     def __init__(self, key: str, source: SourceFunction, seed: int = 0) -> None:
         self.key, self.name, self.options = key, f"{source.path}:{source.name}", dict(source.options)
         self._seed, self._calls, self._at_first = seed, itertools.count(1), None
-        self._state: dict[str, Any] | None = {} if key.startswith(("network.", "radio.")) else None
+        self._state: dict[str, Any] | None = {} if key.startswith(("network.", "radio.", "topology.")) else None
         self._wanted: dict[str, set[str]] = {}
         self.code = source.load()
         self._is_built = inspect.isclass(self.code)

@@ -1,0 +1,186 @@
+"""Any access mode in several cells. The referee scores them together, since each cell hears the others' clients."""
+
+import copy
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from fadeline.access.checks import Checked, without
+from fadeline.access.cohort import AnyView, Cohort
+from fadeline.access.referee import Access, referee
+from fadeline.access.transfers import Transfers
+from fadeline.arrays import Bools, Floats, Ints
+from fadeline.channel.state import ChannelState
+from fadeline.errors import SchemeError
+from fadeline.radio.fading import Scaled
+from fadeline.radio.link import decibels
+from fadeline.schemes import CellsView, View
+from fadeline.schemes.cells import ByCell, rows_by_cell
+
+_FOR_EACH_CLIENT = ("bandwidth_hz", "start_s", "end_s", "power_w", "cpu_hz", "block", "weight")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CheckedCells(Checked):
+    parts: dict[int, tuple[Ints, Checked]]
+    """For each cell, its clients' places in the round, and their allocation."""
+
+
+class Cellular(Access):
+    """A cell's interference is spread evenly over its band and its antennas, unless the mode has sub-channels.
+
+    Under rates, it follows who is sending at each moment. On sub-channels, all who send there in the round are taken to
+    overlap. A scheme for one cell is told channels that are weaker by the interference that `_expected` gives.
+    """
+
+    is_orthogonal = False
+
+    def __init__(self, mode: Access, has_subchannels: bool) -> None:
+        self._mode, self._has_subchannels, self.subchannels = mode, has_subchannels, mode.subchannels
+        self._last: tuple[Any, ...] = (None, None)
+
+    def view(self, kind: type[View], cohort: Cohort) -> AnyView:
+        channel, told = cohort.channel, copy.copy(cohort)
+        assert channel.links
+        if kind is CellsView:
+            heard = self._heard(channel, faded=channel.estimated is None)[..., 0]
+            loss_db = decibels(cohort.max_power_w * channel.gain.shape[3] / channel.noise_w / cohort.fading.mean_snr)
+            own = {"snr": channel.estimate.quoted_snr, "interference": heard, "path_loss_db": loss_db}
+            return cohort.instantaneous(CellsView, channel.mean_snr[..., None, None], **own)
+        told.channel, told.fading = _weakened(channel, rise := self._expected(channel)), Scaled(cohort.fading, 1 / rise)
+        return self._mode.view(kind, told)
+
+    def check(self, allocation: object, view: Any) -> CheckedCells:
+        whole, parts = without(allocation, "several cells", "phases"), {}
+        for cell, rows in rows_by_cell(np.broadcast_to(view.cell, len(view))).items():
+            own = whole.parts[cell] if isinstance(whole, ByCell) else _share_of(whole, rows, len(view))
+            try:
+                parts[cell] = rows, self._mode.check(without(own, "several cells", "phases"), view._of(rows))
+            except SchemeError as error:
+                raise SchemeError(f"in cell {cell} {error}") from None
+
+        def joined(name: str, usual: Any, is_optional: bool = True) -> Any:
+            given = [(rows, getattr(each, name)) for rows, each in parts.values() if getattr(each, name) is not None]
+            values = np.array(np.broadcast_to(usual, len(view)), float)
+            for rows, some in given:
+                values[rows] = some
+            return values if given or not is_optional else None
+
+        return CheckedCells(
+            **{name: joined(name, 0, False) for name in ("bandwidth_hz", "start_s", "end_s")},
+            power_w=joined("power_w", view.max_power_w),
+            cpu_hz=joined("cpu_hz", np.inf),
+            weight=joined("weight", 1),
+            settings=whole.settings,
+            is_timetable=any(each.is_timetable for _, each in parts.values()),
+            deadline_s=view.deadline_s,
+            parts=parts,
+        )
+
+    def snr(self, channel: ChannelState) -> Floats:
+        return self._mode.snr(channel)
+
+    def rate_bps(self, allocation: Any, channel: ChannelState, sending: Any) -> Floats:
+        """`sending` may also be each client's share of each slice of a course, as [slices, clients]."""
+        rise = self._rise(allocation, channel, sending)
+        if self._mode.is_orthogonal:
+            vars(disturbed := self._last[3])["quoted_snr"] = channel.quoted_snr / rise
+            return self._mode.rate_bps(allocation, disturbed, sending)
+        rate_bps, disturbed = np.zeros(len(sending)), _weakened(channel, rise)
+        for rows, own in allocation.parts.values():
+            if sending[rows].any():
+                rate_bps[rows] = self._mode.rate_bps(own, disturbed.of(rows), sending[rows])
+        return rate_bps
+
+    def cancels(self, allocation: Any, channel: ChannelState, sending: Bools) -> Bools | None:
+        if self._mode.is_orthogonal:
+            return None
+        found, disturbed = None, _weakened(channel, self._rise(allocation, channel, sending))
+        for rows, own in allocation.parts.values():
+            if sending[rows].any() and (some := self._mode.cancels(own, disturbed.of(rows), sending[rows])) is not None:
+                found = np.zeros((len(sending),) * 2, bool) if found is None else found
+                found[np.ix_(rows, rows)] = some
+        return found
+
+    def play(self, allocation: Any, view: Any, channel: ChannelState) -> Transfers:
+        if not self._has_subchannels:
+            return referee(self, allocation, view, channel)
+        if not allocation.parts:
+            return self._mode.play(self._mode.check(ByCell(), view), view, channel)
+        heard, expected = self._heard(channel, faded=True), self._expected(channel)
+        spectrum = np.zeros(heard.shape[::2])
+        views = {cell: view._of(rows) for cell, (rows, _) in allocation.parts.items()}
+        for cell, (rows, own) in allocation.parts.items():  # who sends does not depend on the interference
+            sends = self._mode.play(own, views[cell], channel.of(rows)).start_s >= 0
+            spectrum[rows] = sends[:, None] * self._mode.spectrum(own, views[cell])
+        rise, played = 1 + heard.shape[2] * np.einsum("ks,kcs->cs", spectrum, heard), {}
+        for cell, (rows, own) in allocation.parts.items():
+            disturbed = self._mode.disturbed(channel.of(rows), rise[cell], float(expected[rows[0]]))
+            played[cell] = self._mode.play(own, views[cell], disturbed)
+        return _joined(played, allocation.parts, np.nan_to_num(view.samples, nan=1.0))
+
+    def score(self, allocation: Any, view: Any, channel: ChannelState) -> Floats:
+        if isinstance(view, CellsView):
+            return super().score(allocation, view, channel)
+        found, told = np.zeros(len(view)), _weakened(channel, self._expected(channel))
+        for rows, own in allocation.parts.values():
+            found[rows] = self._mode.score(own, view._of(rows), told.of(rows))
+        return found
+
+    def _heard(self, channel: ChannelState, faded: bool) -> Floats:
+        """[clients, cells, sub-channels]: at full power over the whole of a cell's band, and over that band's noise."""
+        assert channel.links
+        mean = channel.links.mean_snr[..., None] / channel.noise_over(channel.bandwidth_hz)
+        return mean * channel.links.fades if faded else mean
+
+    def _expected(self, channel: ChannelState) -> Floats:
+        """Each client's 1 + I / N, by the mean gains, if all the other cells' clients send at full power.
+
+        Where a cell has fewer blocks than clients, only as many of them are taken to send.
+        """
+        assert channel.links
+        cell = channel.links.cell
+        sends = np.minimum(self._mode.most_senders / np.bincount(cell)[cell], 1.0)
+        return np.asarray(1 + (sends @ self._heard(channel, faded=False)[..., 0])[cell])
+
+    def _rise(self, allocation: Checked, channel: ChannelState, sending: Any) -> Floats:
+        assert channel.links
+        if self._last[0] is not allocation or self._last[1] is not channel:  # it is asked at every event
+            shares = 1.0 if allocation.power_w is None else (allocation.power_w / channel.max_power_w)[:, None]
+            self._last = allocation, channel, self._heard(channel, faded=True).mean(axis=2) * shares, copy.copy(channel)
+        return np.asarray((1 + sending @ self._last[2])[..., channel.links.cell])
+
+
+def _weakened(channel: ChannelState, rise: Floats) -> ChannelState:
+    given = channel.given_estimate and Scaled(channel.given_estimate, 1 / rise)
+    return replace(channel, mean_snr=channel.mean_snr / rise[:, None], given_estimate=given)
+
+
+def _share_of(whole: Any, rows: Ints, clients: int) -> object:
+    """One cell's part of an allocation for all."""
+    values = {name: np.asarray(getattr(whole, name)) for name in _FOR_EACH_CLIENT if getattr(whole, name) is not None}
+    for name, each in values.items():
+        if each.ndim and len(each) != clients:
+            raise SchemeError(f"returned a {name} of shape {each.shape}. Give one for each of {clients} clients.")
+    return replace(whole, **{name: each[rows] for name, each in values.items() if each.ndim}, settings=None)
+
+
+def _joined(played: dict[int, Transfers], parts: dict[int, tuple[Ints, Checked]], samples: Floats) -> Transfers:
+    """Measures are means over the cells. A server above the cells adds up their sums in the air, by their samples."""
+    order, every = np.argsort(np.concatenate([rows for rows, _ in parts.values()])), list(played.values())
+    arrays = [each.name for each in fields(Transfers) if isinstance(vars(every[0]).get(each.name), np.ndarray)]
+    joined: dict[str, Any] = {name: np.concatenate([getattr(each, name) for each in every])[order] for name in arrays}
+    whole = Transfers(**joined)
+    whole.columns = {name: np.concatenate([each.columns[name] for each in every])[order] for name in every[0].columns}
+    for name in every[0].measures:
+        known = [each.measures[name] for each in every if not np.isnan(each.measures[name])]
+        whole.measures[name] = float(np.mean(known)) if known else np.nan
+    if airs := {cell: each.air for cell, each in played.items() if each.air}:
+        factors, noise = np.zeros((len(order), len(next(iter(airs.values()))[1]))), 0.0
+        for cell, (own_factors, own_noise) in airs.items():
+            arrived = parts[cell][0][played[cell].active]
+            share = samples[arrived].sum() / samples[whole.active].sum()
+            factors[arrived], noise = share * own_factors, noise + (share * own_noise) ** 2
+        whole.air, whole.air_by_cell = (factors[whole.active], np.sqrt(noise)), airs
+    return whole
