@@ -53,6 +53,7 @@ nav:
       - Over the air: aircomp.md
       - Antennas, surfaces and NOMA: antennas.md
       - Moving clients and real sites: places.md
+      - Cells, tiers and gossip: topologies.md
       - Late updates: buffered.md
       - 5G NR and the downlink: nr.md
   - Deployment:

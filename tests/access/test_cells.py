@@ -189,7 +189,7 @@ def test_plan_finds_the_bandwidth_and_the_sites():
     assert counts[1] < counts[7] < 13 <= counts[19] and found.sites == 19
     assert found.spacing_m == pytest.approx(500 * np.sqrt(7 / 19))
     assert active(**{"cell.sites": 19, "cell.spacing": found.spacing_m}) == pytest.approx(found.active)
-    words = "plan cells --scheme uniform --active 21 --solve sites --set rounds=1 --bandwidth 1MHz".split()
+    words = "plan", "cells", "--scheme=uniform", "--active=21", "--solve=sites", "--set=rounds=1", "--bandwidth=1MHz"
     assert "No number of sites" in fadeline(*words).stderr
 
 

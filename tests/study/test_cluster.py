@@ -159,6 +159,18 @@ def test_blocks_sums_and_work_in_flight_give_the_local_results(dask, monkeypatch
         assert run_files(f"{scheme}-remote") == run_files(f"{scheme}-local")
 
 
+def test_cells_edges_and_gossip_give_the_local_results(dask, monkeypatch):
+    monkeypatch.setattr(cluster, "STRETCH_S", 0.0)
+    Path("sites.csv").write_text("x_m,y_m\n0,0\n300,0\n0,400\n")
+    tiers = {"cell.sites": "sites.csv", "cell.path_loss": "macro", "radio.noise_density": 4e-21}
+    tiers |= {"topology.kind": "tiers", "topology.edge_rounds": 3}
+    methods = {"Tiers": {"scheme": "least-power"} | tiers, "Gossip": {"scheme": "uniform", "topology.kind": "gossip"}}
+    study = {"methods": methods, "overrides": SMALL | {"network.per_round": 10}, "report": False}
+    dask.add_workers(1)
+    run(out="remote", scenario="demo", cluster=dask.address, **study), run("demo", out="local", **study)
+    assert len(run_files("local")) == 10 and run_files("remote") == run_files("local")
+
+
 def test_a_channel_an_access_mode_a_stage_and_settings_for_each_client_travel(dask, monkeypatch):
     monkeypatch.setattr(cluster, "STRETCH_S", 0.0)
     dask.add_workers(1)

@@ -115,6 +115,9 @@ def _epochs(value: Any) -> int | float:
     return number if number < 1 else int(number)
 
 
+Epochs = Annotated[int | float, BeforeValidator(_epochs)]
+
+
 class Network(PoolOptions, AgeOptions, QuorumOptions, BufferOptions):
     clients: Count = 200
     per_round: Count = 10
@@ -167,7 +170,7 @@ class Compute(KeyGroup):
     cpu_min_hz: Hertz = Field(2e6, alias="cpu_min")
     cpu_max_hz: Hertz = Field(3e6, alias="cpu_max")
     samples_per_client: Annotated[Count | None, Scope.UNTRAINED] = None
-    table_epochs: Count | None = None
+    table_epochs: Epochs | None = None
     capacitance: Positive = 1e-28
 
     @model_validator(mode="after")
@@ -204,7 +207,7 @@ class Learning(ScheduleOptions):
     learning_rate: ForTraining[Annotated[Positive, Field(le=1e30)]] = 0.001
     proximal: ForTraining[Annotated[NonNegative, Field(le=1e30)]] = 0.0
     batch_size: ForTraining[Count] = 30
-    local_epochs: Annotated[int | float, BeforeValidator(_epochs)] = 3
+    local_epochs: Epochs = 3
     evaluate_every: ForTraining[Count] = 1
     evaluate_samples: ForTraining[Count | None] = None
     precision: ForTraining[Literal["float32", "tf32", "bfloat16"]] = "float32"
