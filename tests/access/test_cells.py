@@ -153,17 +153,26 @@ MOVING = COUNTED | {"mobility.model": "waypoint", "mobility.speed": 30, "cell.pa
 def test_straight_travel_hands_over_as_often_as_it_crosses_a_hexagons_edge():
     def per_km(margin_db):
         settings = MOVING | {"cell.sites": 19, "network.clients": 10**5, "cell.handover_margin_db": margin_db}
-        channel = radio_run("cells", "uniform", **settings).fleet.channel
-        return np.count_nonzero(np.diff(channel._followed(100.0, np.arange(1500))[0])) / (1500 * 0.15)
+        channel = radio_run("cells", "uniform", **settings | {"network.deadline": 50}).fleet.channel
+        times_s = channel._followed(100.0, np.arange(200)).handovers_s
+        return np.count_nonzero((times_s > 0) & (times_s <= 50)) / (200 * 1.5)
 
-    assert per_km(0) == pytest.approx(2.54648, rel=0.1) and per_km(8) < 0.85 * per_km(0)
+    assert per_km(0) == pytest.approx(2.54648, rel=0.08) and per_km(8) < 0.85 * per_km(0)
+
+
+def test_handovers_do_not_depend_on_the_deadline():
+    settings = MOVING | {"network.clients": 8, "network.per_round": 8, "cell.path_loss": "uma"}
+    short, (long,) = (play("cells", "uniform", n, **settings | {"network.deadline": 20 / n}) for n in (5, 1))
+    assert long.columns["handovers"].any()
+    assert (sum(each.columns["handovers"] for each in short) == long.columns["handovers"]).all()
 
 
 def test_a_handover_costs_its_time():
-    settings = MOVING | {"radio.fading": "none", "network.payload": 1e12, "cell.handover_time": 0.4}
-    (played,) = play("cells", "uniform", 1, **settings | {"cell.spacing": 200})
-    silent_s, count = 5 * (played.cohort.channel.course.snr() == 0).mean(axis=0), played.columns["handovers"]
-    assert count.any() and (silent_s <= 0.48 * count).all() and np.median(silent_s[count == 1]) > 0.32
+    settings = MOVING | {"radio.max_efficiency": 1e-3, "radio.fading": "none", "network.per_round": 1}
+    settings |= {"network.payload": 6e3 * 90, "network.deadline": 100, "compute.cycles_per_sample": 1e-6}
+    (played,) = play("cells", "uniform", 1, **settings | {"cell.handover_time": 0.013})
+    count = (played.end_s.item() - 90) / 0.013
+    assert 2 <= round(count) <= played.columns["handovers"].item() and count == pytest.approx(round(count), abs=1e-3)
 
 
 def test_a_simulation_steps_all_the_cells_at_once():
@@ -198,6 +207,7 @@ def test_plan_finds_the_bandwidth_and_the_sites():
     [
         ("x_m,y_m\n", {}, "sites.csv"),
         ("x_m,y_m\n0,0\n0,0\n", {}, "same place"),
+        ("site,x_m,y_m\nA,13,7\nB,512,41\nC,28,577\nTotal,553,625\n", {}, "looks like a summary"),
         ("east,north\n0,0\n9,0\n", {}, "x_m"),
         ("x_m,y_m\n0,0\n90,0\n", {"cell.reuse": 3}, "only 2 sites"),
         ("", {"cell.sites": 7, "cell.reuse": 2}, "1, 3 or 7"),

@@ -200,3 +200,19 @@ def test_the_preset_has_the_times_and_energies_of_liu_et_al():
     assert np.bincount(rounds[0].cell).tolist() == [10] * 5
     np.testing.assert_allclose(rounds[0].upload_j, 0.0616, rtol=1e-3)
     assert [each.ends_s for each in rounds] == pytest.approx([0.2672, 2 * 0.2672 + 1.232], rel=1e-3)
+
+
+def test_horvitz_thompson_is_not_corrected_again_at_the_cloud(pool):
+    settings = SMALL | CELLS | {"rounds": 1, "network.per_round": 2, "server.aggregation": "horvitz-thompson"}
+    star, tiers = (trained(pool, settings | {"server.pilot": 2, "topology.kind": each}) for each in ("star", "tiers"))
+    np.testing.assert_allclose(tiers.model_state["fc3.bias"], star.model_state["fc3.bias"], atol=1e-6)
+
+
+def test_a_time_budget_and_a_trace_allow_for_the_backhaul():
+    settings = SMALL | TIERS | {"network.payload": "2 Mbit", "rounds": 99}
+    assert [radio_run("demo", "ocean", **settings, time_budget=each).horizon for each in (28, 55, 56)] == [3, 5, 6]
+    Path("cars.csv").write_text("time,id,x,y\n" + "".join(f"{t},a,{t},0\n" for t in range(25)))
+    traced = {"mobility.model": "trace", "mobility.trace": "cars.csv", "network.per_round": 1, "rounds": 3}
+    for more, message in (({"time_budget": 27}, "cloud's first round"), (traced, "may last 28 s")):
+        with pytest.raises(InputError, match=message):
+            run("demo", schemes="uniform", overrides=settings | more, train=False)

@@ -83,16 +83,17 @@ class Access:
         """Each client's probability of getting through, on what the view knows."""
         seen = channel.estimate
         if seen.course:  # a scheme knows who will leave, but not the fades to come
-            seen = replace(seen, course=replace(seen.course, snr=lambda: channel.estimate.quoted_snr[None]))
+            seen = replace(
+                seen, course=replace(seen.course, snr=lambda: channel.estimate.quoted_snr[None], silent_s=None)
+            )
         return self.play(allocation, view, seen).active.astype(float)
 
 
 def referee(access: Access, allocation: Checked, view: InstantaneousView, channel: ChannelState) -> Transfers:
     """Play a round on the true channels (eqs. 7 and 8). The view gives the clients' computing, payloads and budgets.
 
-    Nobody sends before its computing ends, or after its slot, the deadline, its energy or its coverage.
-    A client without bandwidth is
-    told so, and neither computes nor sends. Any other pays for all that it did.
+    Nobody sends before its computing ends, or after its slot, the deadline, its energy or its coverage. A client
+    without bandwidth is told so, and neither computes nor sends. Any other pays for all that it did.
     """
     is_granted, (compute_s, cpu_hz, compute_j) = allocation.bandwidth_hz > 0, computing(allocation, view)
     power_w, slack_s = (
@@ -165,12 +166,14 @@ def _along(
     assert channel.course
     sliced, span_s, finish = channel.sliced(), channel.course.span_s, np.full(len(began), np.inf)
     edges_s = np.linspace(0, span_s, len(sliced.quoted_snr) + 1)[:, None] - view.downlink_s
+    slice_s, silent_s = span_s / len(sliced.quoted_snr), channel.course.silent_s
+    is_on = 1.0 if silent_s is None else np.maximum(1 - np.diff(silent_s(edges_s), axis=0) / slice_s, 0.0)
     for _ in range(1 if access.is_orthogonal else _MOST_PASSES):
         sending: Any = began
         if not access.is_orthogonal:
             sent_s = np.clip(edges_s, start, np.maximum(np.minimum(finish, cut_off), start))
-            sending = began * np.diff(sent_s, axis=0) / (span_s / len(sliced.quoted_snr))
-        rates_bps, before = access.rate_bps(allocation, sliced, sending), np.minimum(finish, cut_off)
+            sending = began * is_on * np.diff(sent_s, axis=0) / slice_s
+        rates_bps, before = is_on * access.rate_bps(allocation, sliced, sending), np.minimum(finish, cut_off)
         finish = _over_slices(rates_bps, span_s, start + view.downlink_s, view.payload_bits) - view.downlink_s
         if np.allclose(np.minimum(finish, cut_off)[began], before[began], rtol=0, atol=1e-6 * span_s):
             break

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,8 +27,8 @@ _SIXTH = np.exp(1j * np.pi / 3)
 _REPEATS = {7: (2, 1), 19: (3, 2)}  # the step, in sites along two axes, after which the cluster tiles the plane
 _COLOURING = {1: 0, 3: 2, 7: 3}  # a site q, r has the band (q + this r) mod the reuse
 _CELL_STEP = 0x2545F4914F6CDD1D  # large and odd, so that its multiples meet no other key
-_LOOK_BACK = 32  # steps of a sixteenth of the spacing, over which a moving client's cell is followed
-_MOST_LINKS, _MOST_MOVING_LINKS, _MOST_CLIENTS = 10**7, 4096, 2000
+_DECISIONS, _LOOK_BACK = 32, 48  # on handovers: for each spacing that the fastest travels, and before a round
+_MOST_LINKS, _MOST_MOVING_LINKS, _MOST_CLIENTS, _MOST_DECISIONS = 10**7, 4096, 2000, 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,48 +162,66 @@ class CellularChannel(_AmongSites):
         return np.asarray(np.angle(offsets[np.arange(len(clients)), gains.argmax(axis=1)]))
 
 
+class _Followed(NamedTuple):
+    """Some moving clients over one round."""
+
+    cell: Ints
+    gain: Floats
+    """[clients, knots], towards whichever base station serves it then."""
+    slow: tuple[Floats, Floats]
+    """Every link's draws for its line of sight and its shadowing. These and `cell` are those of the round's start."""
+    handovers_s: Floats
+    """[clients, decisions]: when it hands over, counted from the round's start. It is infinite where it stays."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class MovingCellularChannel(_AmongSites, MovingChannel):
     """A client hands over once another base station is better by the margin, and then sends nothing for a moment.
 
-    Its cell is found by following its path from some way back, so that too is a function of time alone. Other cells
-    hear it with its mean gain at the round's start, since an upload averages over its fades.
+    That is decided at fixed times, and a client's cell is found by following its path from some way back, so it is a
+    function of time alone. Other cells hear it with its mean gain at the round's start, since an upload averages over
+    its fades.
     """
 
+    @property
+    def step_s(self) -> float:
+        """Between two decisions."""
+        return self.sites.spacing_m / _DECISIONS / max(self.paths.fastest_m_per_s, 1e-3)
+
     def cells(self, time_s: float, clients: Ints) -> Ints:
-        return self._followed(time_s, clients)[0][:, 0]
+        return self._followed(time_s, clients).cell
 
     def distribution(self, round_: int, time_s: float, clients: Ints, power_w: Floats) -> Fading:
-        return self.about(power_w * self._followed(time_s, clients)[1][:, 0] / self.noise_w)
+        return self.about(power_w * self._followed(time_s, clients).gain[:, 0] / self.noise_w)
 
     def draw(
         self, round_: int, time_s: float, clients: Ints, fading: Fading, power_w: Floats, subchannels: int | None = None
     ) -> ChannelState:
-        state = super().draw(round_, time_s, clients, fading, power_w, subchannels)
-        cells, _, slow = self._followed(time_s, clients)
-        self._linked(state, self.places(time_s, clients), cells[:, 0], slow, power_w, False)
-        assert state.links
-        state.links = replace(state.links, handovers=np.count_nonzero(np.diff(cells), axis=1))
+        state, found = (
+            super().draw(round_, time_s, clients, fading, power_w, subchannels),
+            self._followed(time_s, clients),
+        )
+        self._linked(state, self.places(time_s, clients), found.cell, found.slow, power_w, False)
+        assert state.links and state.course
+        in_the_round = (found.handovers_s > 0) & (found.handovers_s <= self.span_s)
+        state.links = replace(state.links, handovers=in_the_round.sum(axis=1))
+        state.course = replace(state.course, silent_s=functools.partial(self._silent_s, found.handovers_s))
         return state
 
-    def _gain_along(self, time_s: float, clients: Ints, knots: Whereabouts) -> Floats:
-        return self._followed(time_s, clients)[1]
+    def _silent_s(self, handovers_s: Floats, until_s: Floats) -> Floats:
+        begins_s = np.sort(handovers_s, axis=1).T[: np.isfinite(handovers_s).sum(axis=1).max(initial=0)]
+        each_s = (np.clip(until_s - begin_s, 0, self.cell.handover_time_s) for begin_s in begins_s)
+        return np.asarray(sum(each_s, np.zeros((len(until_s), len(handovers_s)))))
 
-    def _snr_along(self, time_s: float, clients: Ints, power_w: Floats) -> Floats:
-        snr, knots_s = super()._snr_along(time_s, clients, power_w), np.linspace(0, self.span_s, KNOTS)
-        middles_s = (np.arange(len(snr)) + 0.5) * self.span_s / len(snr)
-        for client, knot in zip(*np.diff(self._followed(time_s, clients)[0]).nonzero(), strict=True):
-            since_s = middles_s - knots_s[knot + 1]
-            snr[(since_s >= 0) & (since_s < self.cell.handover_time_s), client] = 0.0
-        return snr
+    def _gain_along(self, time_s: float, clients: Ints, knots: Whereabouts) -> Floats:
+        return self._followed(time_s, clients).gain
 
     def _bearing(self, time_s: float, clients: Ints) -> Floats:
         x_m, y_m, _ = self.places(time_s, clients).T
         offsets = self.sites.offsets(x_m + 1j * y_m)
         return np.asarray(np.angle(offsets[np.arange(len(clients)), self.cells(time_s, clients)]))
 
-    def _followed(self, time_s: float, clients: Ints) -> tuple[Ints, Floats, tuple[Floats, Floats]]:
-        """Each client's cell and its gain at the round's knots, and every link's slow draws at the first of them."""
+    def _followed(self, time_s: float, clients: Ints) -> _Followed:
         if self._last.get("asked") != (time_s, clients.tobytes()):
             self._last.update(found=self._follow(time_s, clients), asked=(time_s, clients.tobytes()))
         return self._last["found"]  # type: ignore[no-any-return]
@@ -212,12 +230,13 @@ class MovingCellularChannel(_AmongSites, MovingChannel):
     def _last(self) -> dict[str, Any]:
         return {}
 
-    def _follow(self, time_s: float, clients: Ints) -> tuple[Ints, Floats, tuple[Floats, Floats]]:
+    def _follow(self, time_s: float, clients: Ints) -> _Followed:
         from scipy.special import ndtr
 
-        step_s = self.sites.spacing_m / 16 / max(self.paths.fastest_m_per_s, 1e-3)
-        before_s = (np.floor(time_s / step_s) - np.arange(_LOOK_BACK)[::-1]) * step_s
-        places, travelled_m = self.paths.at(clients, np.append(before_s, time_s + np.linspace(0, self.span_s, KNOTS)))
+        knots_s = time_s + np.linspace(0, self.span_s, KNOTS)
+        latest = np.floor(knots_s / self.step_s + 1e-9).astype(np.int64)
+        decided_s = np.arange(latest[0] - _LOOK_BACK, latest[-1] + 1) * self.step_s
+        places, travelled_m = self.paths.at(clients, np.append(knots_s, decided_s))
         links = self._keys(clients).ravel(), travelled_m.repeat(len(self.sites), axis=0)
         shape = len(clients), len(self.sites), places.shape[1]
         sight, shadow = (
@@ -225,13 +244,15 @@ class MovingCellularChannel(_AmongSites, MovingChannel):
             for each in (Purpose.PATH_SIGHT, Purpose.PATH_SHADOWING)
         )
         ground_m, sight = np.abs(self.sites.offsets(places[..., 0] + 1j * places[..., 1])), ndtr(sight)
-        gains, rows = self._gains(ground_m, places[..., 2], sight, shadow), np.arange(len(clients))
-        cells, margin = gains.argmax(axis=2), 10 ** (self.cell.handover_margin_db / 10)
+        at_knots, gains = np.split(self._gains(ground_m, places[..., 2], sight, shadow), [KNOTS], axis=1)
+        cells, margin, rows = gains.argmax(axis=2), 10 ** (self.cell.handover_margin_db / 10), np.arange(len(clients))
         for now in range(1, cells.shape[1]):
             is_better = gains[rows, now, cells[:, now]] > margin * gains[rows, now, cells[:, now - 1]]
             cells[:, now] = np.where(is_better, cells[:, now], cells[:, now - 1])
-        own = np.take_along_axis(gains, cells[..., None], axis=2)[..., 0]
-        return cells[:, _LOOK_BACK:], own[:, _LOOK_BACK:], (sight[:, _LOOK_BACK], shadow[:, _LOOK_BACK])
+        serving = cells[:, latest - latest[0] + _LOOK_BACK]
+        own = np.take_along_axis(at_knots, serving[..., None], axis=2)[..., 0]
+        handovers_s = np.where(np.diff(cells), decided_s[1:] - time_s - 1e-9 * self.step_s, np.inf)
+        return _Followed(serving[:, 0], own, (sight[:, 0], shadow[:, 0]), handovers_s[:, _LOOK_BACK - 1 :])
 
 
 def covered_radius_m(cell: Cell) -> float:
@@ -240,8 +261,12 @@ def covered_radius_m(cell: Cell) -> float:
     return cell.radius_m if cell.sites == 1 else float(cell.spacing_m * np.sqrt(cell.sites * np.sqrt(3) / 2 / np.pi))
 
 
-def check_size(scenario: "Scenario", sites: int, subchannels: int) -> None:
-    links = scenario.network.per_round * sites
+def check_size(scenario: "Scenario", channel: Any, subchannels: int) -> None:
+    links = scenario.network.per_round * len(channel.sites)
+    if isinstance(channel, MovingCellularChannel) and links * channel.span_s / channel.step_s > _MOST_DECISIONS:
+        raise InputError(
+            "Clients pass too many cell.sites in one round to be followed. Lower network.deadline or network.per_round."
+        )
     most = _MOST_MOVING_LINKS if Trait.MOVES in scenario.traits else _MOST_LINKS
     if scenario.network.per_round > _MOST_CLIENTS or links > most or links * subchannels > _MOST_LINKS:
         raise InputError(
@@ -271,6 +296,10 @@ def _check(scenario: "Scenario", traits: Collection[Trait]) -> None:
         )
     if Trait.WHOLE_BLOCKS in scenario.traits and cell.reuse > 1:
         raise InputError("Under nr.spacing a cell has a whole carrier, so cell.reuse must be 1.")
+    if {Trait.MOVES, Trait.SUMS_IN_THE_AIR} <= scenario.traits and cell.handover_time_s:
+        raise InputError(
+            "Under radio.access = aircomp a handover's silence is not modelled. Set cell.handover_time to 0."
+        )
     models = ("none", "trace", *["waypoint"] * isinstance(cell.sites, int))
     if scenario.mobility.model not in models:
         raise InputError(f"With these cell.sites, mobility.model must be one of {', '.join(models)}.")

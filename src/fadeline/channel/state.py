@@ -24,6 +24,8 @@ class Course:
     """[clients]: for how long each stays in coverage. It is infinite if that is the whole span."""
     snr: Callable[[], Floats]
     """Gives [slices, clients], on the scale of `quoted_snr`."""
+    silent_s: Callable[[Floats], Floats] | None = None
+    """Given [times, 1], it gives [times, clients]: how long handovers have kept each from sending by then."""
 
 
 @dataclass(frozen=True)

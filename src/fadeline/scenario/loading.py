@@ -13,14 +13,11 @@ from fadeline.scenario.idle import idle_keys
 from fadeline.scenario.layers import checked_layer, implied_by_fleet, overlay, with_data_named
 from fadeline.scenario.paths import move_paths
 from fadeline.scenario.schema import Scenario, defaults, flatten
-from fadeline.scenario.toml_text import parse_toml, parse_value, shallow
+from fadeline.scenario.toml_text import parse_toml, shallow
 from fadeline.scenario.unit_mistakes import unit_mistakes
 from fadeline.scenario.validation import validate
-from fadeline.scenario.variations import MAX_RUNS, ROOMY, grid, parse_methods, parse_vary, with_values
+from fadeline.scenario.variations import ROOMY, parse_methods, parse_vary
 from fadeline.usercode.sources import is_users
-
-# Programs written against earlier releases import some of these from here.
-__all__ = ["MAX_RUNS", "Source", "grid", "load_scenario", "parse_value", "preset_names", "with_values"]
 
 _PRESETS = resources.files("fadeline.scenario") / "presets"
 

@@ -16,6 +16,7 @@ from fadeline.scheduling.fleet import Fleet
 from fadeline.scheduling.gossip import Gossip
 from fadeline.scheduling.protocol import Protocol
 from fadeline.scheduling.synchronous import Synchronous
+from fadeline.scheduling.topology import backhaul_s
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.training.jobs import Architecture
 from fadeline.traits import Trait
@@ -72,8 +73,12 @@ class RunSpec:
     @property
     def horizon(self) -> int:
         """The rounds that the run is to have. Under a time budget, rounds are taken to last their whole deadline."""
-        whole = (self.scenario.time_budget_s or math.inf) * (1 + 1e-12) / self.scenario.network.deadline_s
-        return max(1, int(min(self.scenario.rounds, whole)))
+        budget_s, deadline_s = (self.scenario.time_budget_s or math.inf) * (1 + 1e-12), self.scenario.network.deadline_s
+        if (pause_s := backhaul_s(self)) and budget_s < math.inf:
+            edge_rounds = self.scenario.topology.edge_rounds
+            meetings, left_s = divmod(budget_s, edge_rounds * deadline_s + pause_s)
+            return int(min(self.scenario.rounds, meetings * edge_rounds + min(left_s / deadline_s, edge_rounds - 1)))
+        return max(1, int(min(self.scenario.rounds, budget_s / deadline_s)))
 
     @property
     def scheme_arguments(self) -> dict[str, Any]:

@@ -102,7 +102,8 @@ class Cohorts:
         compute_s = 2 * cohort.cycles / (cohort.cpu_min_hz + cohort.cpu_max_hz)
         if self.is_timeless:
             return compute_s
-        share_hz = max(self._bandwidth_hz / self.scenario.network.per_round, self.fleet.link.block_hz or 0.0)
+        in_a_cell = max(self.scenario.network.per_round / len(getattr(self.fleet.channel, "sites", [0])), 1)
+        share_hz = max(self._bandwidth_hz / in_a_cell, self.fleet.link.block_hz or 0.0)
         upload_s = self.fleet.link.upload_s(cohort.payload_bits, share_hz, cohort.fading.mean_snr)
         return self.download_s(cohort) + compute_s + upload_s
 

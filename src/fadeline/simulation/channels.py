@@ -130,20 +130,25 @@ class Channels:
             area = cell.model_copy(update={"radius_m": covered_radius_m(cell)})
             paths: Paths = scenario.part("mobility.model").code(area, scenario.seed, tuple(speeds))
             return paths
-        places, lasts_s = from_the_station(cell, tracks.positions_m, tracks.origin), tracks.times_s.max()
+        places = from_the_station(cell, tracks.positions_m, tracks.origin)
         nearest_m = _to_a_station_m(places[:: 1 + len(places) // 10_000] if sites else places, sites).min()
         if nearest_m > (sites.spacing_m if sites else cell.radius_m):
             raise InputError(
                 f"In {tracks.origin}, nobody comes nearer to the base station than {DISTANCE.show(nearest_m)}, "
                 "which is beyond cell.radius. Set cell.position to the base station's [x, y] in that file."
             )
-        needs_s = min(scenario.rounds * scenario.network.deadline_s, scenario.time_budget_s or math.inf)
+        self.check_lasts(scenario, scenario.rounds * scenario.network.deadline_s)
+        return Recorded(tracks, places)
+
+    def check_lasts(self, scenario: Scenario, longest_s: float) -> None:
+        if not (tracks := self.tracks(scenario)):
+            return
+        needs_s, lasts_s = min(longest_s, scenario.time_budget_s or math.inf), tracks.times_s.max()
         if needs_s > lasts_s + np.nanmedian(tracks.steps_s) * (1 + 1e-9):
             raise InputError(
                 f"{tracks.origin} lasts {TIME.show(lasts_s)}, but the run may last {TIME.show(needs_s)}. Lower rounds, "
                 "or set a time_budget."
             )
-        return Recorded(tracks, places)
 
     def _traces(self, radio: Radio) -> Traces:
         layout = radio.trace_column, radio.trace_unit, radio.trace_missing, radio.trace_client_column

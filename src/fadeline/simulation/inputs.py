@@ -61,7 +61,7 @@ def _hook_names(scenario: Scenario) -> dict[str, str]:
 
 class Inputs:
     def __init__(self) -> None:
-        self._table, self._channels = functools.cache(read_fleet), Channels()
+        self._table, self.channels = functools.cache(read_fleet), Channels()
         self._source, self._own_data = functools.cache(SourceFunction.read), functools.cache(load_own)
         self._hold_out, self._as_one_array = functools.cache(hold_out), functools.cache(as_one_array)
         self._takes_columns, self._option_names = (
@@ -125,7 +125,7 @@ class Inputs:
 
     def digests(self, scenario: Scenario) -> dict[str, str]:
         """For each key that names a file, a digest of what was read from it."""
-        network, learning, found = scenario.network, scenario.learning, dict(self._channels.digests(scenario))
+        network, learning, found = scenario.network, scenario.learning, dict(self.channels.digests(scenario))
         if network.fleet is not None:
             found["network.fleet"] = self._table(network.fleet).fingerprint
         if is_users(learning.model):
@@ -138,14 +138,14 @@ class Inputs:
 
     def with_clients(self, scenario: Scenario) -> Scenario:
         """Where the data names its clients, or a file has their channels or paths, they are the fleet."""
-        names, radios = self._names(scenario), self._channels.fleet_size(scenario)
+        names, radios = self._names(scenario), self.channels.fleet_size(scenario)
         if radios and names is None:
             if "network.clients" in scenario.vary:
                 raise InputError(f"{radios[0]} decides network.clients, so that cannot be varied.")
             return _resized(scenario, *radios)
         if names is None:
             return scenario
-        tracks = self._channels.tracks(scenario)
+        tracks = self.channels.tracks(scenario)
         if radios and (radios[1] != len(names) or (tracks and tracks.names != names)):
             raise InputError(
                 f"{radios[0]} and {scenario.learning.dataset} must have the same clients, in the same order. Or turn "
@@ -192,8 +192,8 @@ class Inputs:
         if radio.channel != "model" and (network.fleet or radio.traces):
             raise InputError("radio.channel gives the channels, so leave out network.fleet and radio.traces.")
         if network.fleet is None:
-            names = tracks.names if (tracks := self._channels.tracks(scenario)) else self._names(scenario)
-            common |= {"channel": self._channels.build(scenario, hooks), "samples": samples, "names": names}
+            names = tracks.names if (tracks := self.channels.tracks(scenario)) else self._names(scenario)
+            common |= {"channel": self.channels.build(scenario, hooks), "samples": samples, "names": names}
             workload = scenario.compute.cycles_per_sample * epochs
             return Fleet(payload_bits=payload.bits(network.payload_bits), workload=workload, **common)
         table = self._table(network.fleet)
@@ -221,7 +221,7 @@ class Inputs:
                 "learning.local_epochs. More or fewer epochs are then charged in proportion."
             )
         common |= {
-            "channel": self._channels.build(scenario, hooks, table),
+            "channel": self.channels.build(scenario, hooks, table),
             "samples": samples,
             "names": list(table.clients),
         }

@@ -13,6 +13,7 @@ from fadeline.scenario.run_spec import RunSpec
 from fadeline.scenario.schema import Scenario
 from fadeline.scheduling.gossip import graph_of
 from fadeline.scheduling.pilot import check_pilot
+from fadeline.scheduling.topology import backhaul_s
 from fadeline.schemes import CellsView, StatisticalView, View
 from fadeline.schemes.registry import Scheme
 from fadeline.schemes.uniform import uniform
@@ -49,11 +50,26 @@ def specs_of(point: Scenario, schemes: Sequence[Scheme], trained: bool, inputs: 
                 f"{scheme.name} sizes each upload, so your upload.encoding needs a method bits(size, settings)."
             )
     specs = [RunSpec(point, scheme, *shared, *task) for scheme in schemes]
-    if sites := getattr(channel, "sites", None):
-        check_size(point, len(sites), point.rule("radio.access", shared[1]).subchannels or 1)
+    if Trait.SEVERAL_CELLS in point.traits:
+        check_size(point, channel, point.rule("radio.access", shared[1]).subchannels or 1)
+    for spec in specs:
+        _check_backhaul(spec, inputs)
     if specs and Trait.NO_SERVER in point.traits:
         graph_of(specs[0])
     return specs
+
+
+def _check_backhaul(spec: RunSpec, inputs: Inputs) -> None:
+    """It makes a run last longer than its deadlines."""
+    scenario, pause_s = spec.scenario, backhaul_s(spec)
+    if not pause_s:
+        return
+    deadline_s, edge_rounds = scenario.network.deadline_s, scenario.topology.edge_rounds
+    if (scenario.time_budget_s or math.inf) < edge_rounds * deadline_s + pause_s:
+        raise InputError(
+            f"time_budget may end before the cloud's first round, whose topology.backhaul takes {TIME.show(pause_s)}."
+        )
+    inputs.channels.check_lasts(scenario, scenario.rounds * deadline_s + scenario.rounds // edge_rounds * pause_s)
 
 
 def check_point(
@@ -90,6 +106,8 @@ def check_point(
         )
     if not trained:
         return warnings
+    if Trait.HAS_EDGES in point.traits and point.rounds < point.topology.edge_rounds:
+        warnings.append("There are fewer rounds than topology.edge_rounds, so the cloud's model is still untrained.")
     check_training(point, inputs)
     if Trait.NEEDS_PILOT in point.traits:
         for scheme in schemes:

@@ -71,12 +71,14 @@ class Tiers(Learner):
         edges = sorted({int(name.split("/")[1]) for name in server if name.startswith(EDGE)})
         cells = self._cells_at(self._played.time_s) if self._cells is None and edges else self._cells
         counts = np.array([max(self._trainer.samples[cells == edge].sum(), 1) for edge in edges])
+        # Horvitz-Thompson's weights already allow for the rounds in which an edge hears nobody.
+        heard = counts.sum() / self._trainer.samples.sum() if Trait.NEEDS_PILOT in self._spec.traits else 1.0
         for edge, share in zip(edges, (counts / max(counts.sum(), 1)).tolist(), strict=True):
             for name, value in self._trainer.backend.place(under(server, self._source(edge))).items():
                 if name in self._trainer.layout.trained:
                     xp = namespace(value)
                     moved = xp.where(value == cloud[name], xp.zeros_like(value), value - cloud[name])
-                    change[name] = change.get(name, 0) + share * moved
+                    change[name] = change.get(name, 0) + share * float(heard) * moved
                 elif name not in self._trainer.layout.aliases:
                     self._add_buffer(0, name, value, share)
         put_under(server, EDGE, {})

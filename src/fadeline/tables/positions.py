@@ -12,6 +12,7 @@ import pandas as pd
 from fadeline.arrays import Floats, Ints
 from fadeline.errors import InputError
 from fadeline.tables.sheets import MAX_BYTES, MAX_ROWS, Sheet, id_text, read_sheet
+from fadeline.tables.total_rows import check_closing_rows, label_among_ids
 
 _HEADINGS = {
     "id": ("id", "client", "vehicle_id"),
@@ -170,5 +171,9 @@ def read_stations(place: str) -> Floats:
     columns = sheet.numbers(each for (each,) in names)
     for name, values in columns.items():
         sheet.refuse_either_way(name, np.abs(values) >= 1000)
+    labels = [str(each) for each in sheet.entries.iloc[:, 0].tolist()]
+    check_closing_rows(
+        place, sheet.entries.index, columns, lambda at: label_among_ids(labels[:at], labels[at]), "a site"
+    )
     check_metres(positions_m := np.column_stack([*columns.values()]), place)
     return positions_m
