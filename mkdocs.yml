@@ -44,6 +44,7 @@ nav:
       - Stepping and learned policies: stepping.md
       - Compression, selection and round length: levers.md
       - Learning algorithms: algorithms.md
+      - Privacy, attacks and personal models: privacy.md
       - Data and models: data.md
       - Studies: studies.md
   - The radio:

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -14,7 +15,13 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the tests already run side by side
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 if "FADELINE_TEST_CORE" in os.environ:  # the files that need an extra other than gym
-    collect_ignore = ["flower", "aggregation/test_server.py", "data/test_meaning.py", "study/test_cluster.py"]
+    collect_ignore = [
+        "flower",
+        "aggregation/test_server.py",
+        "aggregation/test_privacy.py",
+        "data/test_meaning.py",
+        "study/test_cluster.py",
+    ]
     collect_ignore += [
         "study/test_watching.py",
         *(f"training/test_{each}.py" for each in ("algorithms", "feeding", "notebook")),
@@ -29,3 +36,12 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name, source in datasets.SOURCES.items():
         monkeypatch.setitem(datasets.SOURCES, name, dataclasses.replace(source, mirrors=()))
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """One training worker for all the tests that play runs of their own."""
+    from fadeline.training.pool import WorkerPool
+
+    with contextlib.closing(WorkerPool(1)) as workers:
+        yield workers

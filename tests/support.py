@@ -22,6 +22,9 @@ from fadeline.radio.link import Link
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.simulation.inputs import Inputs
+from fadeline.simulation.run import turns
+from fadeline.simulation.spec import spec_of
+from fadeline.store.state import RunState
 from fadeline.traits import Trait
 
 ROOT = Path(__file__).parent.parent
@@ -156,6 +159,13 @@ def play(preset, scheme, rounds, /, **overrides):
             true.channel = dataclasses.replace(cohort.channel, estimated=None)
             last.truth = dataclasses.replace(radio._access.view(InstantaneousView, true))
     return played
+
+
+def trained(pool, settings, scheme="ideal"):
+    """The state after one run of the demo."""
+    spec = spec_of(load_scenario("demo", settings), Scheme.find(scheme), True, Inputs())
+    list(turns(spec, state := RunState(), pool))
+    return state
 
 
 def statistics_of(played):

@@ -1,13 +1,14 @@
 """Each example of an open round gives an answer that is known without Fadeline, and imports only public names."""
 
 import ast
+import importlib
 import math
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.numpy import load_file
 from scipy import stats
 from support import EXAMPLES, SMALL, play, run_files
 
@@ -144,3 +145,26 @@ def test_an_adapter_trains_on_frozen_weights_that_end_bit_for_bit_as_they_began(
     inputs, labels = map(torch.from_numpy, load_dataset("digits").test.take(slice(None)))
     loss = torch.nn.functional.cross_entropy(model(inputs), labels).item()
     assert results.runs["final_loss"][0] == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_only_a_lora_adapter_is_charged_and_stored_and_peft_loads_it(monkeypatch):
+    """A tiny BERT with random weights stands in for the pretrained one, and made-up lines for WordNet."""
+    peft, transformers = pytest.importorskip("peft"), pytest.importorskip("transformers")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    lora, words = importlib.import_module("lora"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdef"]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained("tiny")
+    transformers.BertTokenizer(vocab={word: at for at, word in enumerate(words)}).save_pretrained("tiny")
+    Path("nouns").write_text(
+        "".join(f"00000000 {kind} n | {word}\n" * 90 for kind, word in zip(lora.KINDS, "abcdef", strict=True))
+    )
+    settings = {"options.pretrained": str(Path("tiny").absolute()), "options.wordnet": "nouns", "rounds": 2}
+    results = run(EXAMPLES / "lora.toml", methods=["LoRA"], overrides=settings | {"learning.workers": 1}, report=False)
+    folder, values = results.runs["folder"].item(), 2 * 2 * 4 * (8 + 8) + 9 * 6
+    assert set(results.clients["payload_bits"]) == {32 * values}
+    assert sum(each.size for each in load_file(Path(folder, "model.safetensors")).values()) == values
+    lora.export(folder, "adapter")
+    model, data = peft.PeftModel.from_pretrained(lora.Classifier(6, "tiny"), "adapter"), lora.load("nouns", "tiny")
+    loss = torch.nn.functional.cross_entropy(model.eval()(torch.tensor(data["x_test"])), torch.tensor(data["y_test"]))
+    assert loss.item() == pytest.approx(results.runs["final_loss"].item(), rel=1e-5)

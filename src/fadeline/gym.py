@@ -12,6 +12,7 @@ from fadeline.errors import InputError
 from fadeline.scenario.loading import Source
 from fadeline.schemes import AirCompView, Allocation, BlockView, InstantaneousView, Outcome
 from fadeline.simulation.simulation import Simulation
+from fadeline.traits import Trait
 
 try:
     import gymnasium
@@ -65,6 +66,10 @@ class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
                 raise InputError("An action has no phases, so it cannot use ris.elements. Step a Simulation.")
             if self.simulation.scenario.cell.sites != 1:
                 raise InputError("An action shares out one cell's uplink, so cell.sites must be 1. Step a Simulation.")
+            if Trait.POISSON in self.simulation.scenario.traits:
+                raise InputError(
+                    "An action has a fixed size, so network.selection cannot be poisson. Step a Simulation."
+                )
             view = self.simulation._view()
             self._coding = _CODINGS.get(type(view), _Shares)(view, places, power_control, budget_j)
         except BaseException:

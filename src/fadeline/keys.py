@@ -10,6 +10,8 @@ from fadeline.units import CYCLES, DENSITY, DISTANCE, ENERGY, FREQUENCY, POWER, 
 
 MAX_COHORT = 2_000_000
 MAX_ROUNDS = 10**7
+COUNTED = "counted"
+"""As compute.cycles_per_sample, it has them counted from the model."""
 
 
 def _not_boolean(value: object) -> object:

@@ -65,6 +65,9 @@ class Purpose(IntEnum):
     INTERFERER = 41
     PAIR_SHADOWING = 42
     PAIR_FADE = 43
+    HOSTILE = 44
+    OWN_TESTS = 45
+    GROUP = 46
 
 
 def key(seed: int, purpose: int, round_: int = 0, client: int = 0) -> int:

@@ -106,6 +106,20 @@ class Trait(Enum):
     """Each cell has a model of its own, between the cloud's rounds."""
     NO_SERVER = auto()
     """Each client has a model of its own, and hears only its neighbours."""
+    PRIVATE = auto()
+    """Updates are clipped and noised, and nothing else that depends on a client's data may be used."""
+    SUMS_PRIVATELY = auto()
+    """The noise is added to a sum with equal weights."""
+    POISSON = auto()
+    """A selection that takes each client on a coin of its own, so a cohort may be larger than `network.per_round`."""
+    ATTACKS = auto()
+    """Some clients are hostile."""
+    READS_HONEST = auto()
+    """An attack that may go by the honest clients' updates."""
+    FLIPS_LABELS = auto()
+    """Hostile clients train on wrong labels."""
+    ROBUST = auto()
+    """An aggregation that leaves out updates which are not finite, and takes no weights."""
     REAL_ONLY = auto()
     """An encoding that cannot send complex numbers."""
     SPENDS_TOTAL_ENERGY = auto()

@@ -26,7 +26,7 @@ def test_the_broadcast_goes_at_the_weakest_rate_and_every_scheme_plans_for_the_r
     certain = clients.query("scheme not in ['uniform', 'scsi', 'scsi-optimal']")
     assert (certain["active"] == (certain["bandwidth_hz"] > 0)).all() and (clients["deadline_s"] == 5).all()
     free = run(schemes="ideal", overrides={"upload.encoding": "float16", "rounds": 4}, **RADIO)
-    assert free.runs["folder"][0].rpartition("/")[2] == results.runs["folder"][0].rpartition("/")[2]
+    assert Path(free.runs["folder"][0]).name == Path(results.runs["folder"][0]).name
 
 
 def test_a_statistical_view_allows_for_it():

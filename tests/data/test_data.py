@@ -37,7 +37,7 @@ class Mirror(BaseHTTPRequestHandler):
 @pytest.fixture
 def mirrors(monkeypatch, tmp_path):
     """Makes `mnist` a tiny data set, served on loopback in the manners given."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
     monkeypatch.setenv("FADELINE_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(datasets, "SYSTEM_FOLDER", tmp_path / "system")
@@ -67,7 +67,7 @@ def test_a_download_passes_over_bad_mirrors_and_fills_the_cache(mirrors, capsys)
 
 def test_without_a_good_mirror_the_message_says_what_to_put_where(mirrors):
     mirrors("forbidden", "cut")
-    with pytest.raises(InputError, match=r"(?s)403.*cut off.*Put train-images-idx3-ubyte.gz, .*cache/fadeline/mnist"):
+    with pytest.raises(InputError, match=r"(?s)403.*cut off.*Put train-images-idx3-ubyte.gz, .*cache.fadeline.mnist"):
         datasets.load_dataset("mnist")
     assert not [path for path in Path("cache").rglob("*") if path.is_file()]
 
@@ -77,7 +77,7 @@ def test_a_corrupt_file_is_named_and_nothing_stands_in_for_it(mirrors, damaged):
     mirrors("good")
     Path("data/mnist").mkdir(parents=True)
     Path("data/mnist/train-images-idx3-ubyte.gz").write_bytes(damaged)
-    with pytest.raises(InputError, match=r"data/mnist/train-images-idx3-ubyte\.gz is corrupt"):
+    with pytest.raises(InputError, match=r"data.mnist.train-images-idx3-ubyte\.gz is corrupt"):
         datasets.load_dataset("mnist")
 
 

@@ -27,6 +27,7 @@ ENVIRONMENT = os.environ | {
     "FADELINE_TEST_CORE": "1",
     "WINEDEBUG": "-all",
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=;winedbg.exe=",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own allocator crashes now and then under Wine
     "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would call a function that Wine does not have
 }
 # pip judges a requirement's markers by the system that it runs on, so what only Windows or only torch needs is named.

@@ -5,18 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support import SMALL, play, radio_run, run_files
+from support import SMALL, play, radio_run, run_files, trained
 from torch import nn
 
-from fadeline import InputError, load_scenario, run
+from fadeline import InputError, run
 from fadeline.aggregation.mixing import mixing_weights
 from fadeline.scheduling.gossip import turns_of
-from fadeline.schemes.registry import Scheme
-from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.run import turns
-from fadeline.simulation.spec import spec_of
-from fadeline.store.state import RunState
-from fadeline.training.pool import WorkerPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::fadeline.FadelineWarning")
 CELLS = {"cell.sites": 7, "cell.path_loss": "macro", "radio.noise_density": "-174 dBm/Hz"}
@@ -24,19 +18,6 @@ TIERS = CELLS | {"topology.kind": "tiers", "topology.edge_rounds": 3, "topology.
 GOSSIP = {"topology.kind": "gossip", "network.bandwidth": "2 MHz", "network.per_round": 10}
 EVERYONE = SMALL | {"network.per_round": 12, "learning.partition": "dirichlet", "rounds": 2}
 PEERS = {"compute.samples_per_client": 36}
-
-
-@pytest.fixture(scope="module")
-def pool():
-    workers = WorkerPool(1)
-    yield workers
-    workers.close()
-
-
-def trained(pool, settings, scheme="ideal"):
-    spec = spec_of(load_scenario("demo", settings), Scheme.find(scheme), True, Inputs())
-    list(turns(spec, state := RunState(), pool))
-    return state
 
 
 def one_weight():

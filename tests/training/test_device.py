@@ -30,7 +30,10 @@ STAYING = [
     {"upload.encoding": "quantized", "upload.bits": 14, "server.optimizer": "yogi", "learning.schedule": "cosine"},
     BUFFERED | {"upload.encoding": "float16", "server.aggregation": "fedbuff", "server.momentum": 0.5},
     AIR | {"network.feedback": "update-norm", "learning.schedule": "step", "learning.momentum": 0.5},
-    {"radio.access": "sdma", "radio.antennas": 4, "scheme": "full-power"},
+    {"radio.access": "sdma", "radio.antennas": 4, "scheme": "full-power", "server.aggregation": "median"},
+    {"server.aggregation": "trimmed-mean", "attack.kind": "little-is-enough"},
+    {"server.aggregation": "geometric-median", "attack.kind": "gaussian"},
+    {"server.aggregation": "krum", "attack.kind": "gaussian"},
     {"radio.access": "noma", "scheme": "noma-optimal"} | TIERS,
     {"learning.engine": "plain", "server.aggregation": "mean", "server.optimizer": "adam", "learning.proximal": 0.1},
     {"server.aggregation": "horvitz-thompson", "learning.transform": "crop-flip", "learning.schedule": "exponential"},
@@ -38,6 +41,7 @@ STAYING = [
 ]
 LEAVING = [
     {"topology.kind": "gossip"},
+    {"learning.algorithm": "ditto", "learning.personal": "fc3", "attack.kind": "label-flip"},
     {"upload.encoding": "top-k", "upload.fraction": 0.999, "upload.stages": lambda update: update},
     {"learning.algorithm": "scaffold", "server.aggregation": lambda arrivals: arrivals[0].update},
     {"learning.task": "regression", "server.optimizer": lambda change: change, "learning.dataset": "numbers.npz"},
@@ -109,11 +113,11 @@ def test_these_cases_have_every_part_that_touches_the_model():
 def test_a_device_gives_what_the_cpu_gives_and_keeps_the_model(pool, device, settings, monkeypatch):
     inputs = np.random.default_rng(0).standard_normal((600, 5), np.float32)
     np.savez("numbers.npz", x_train=inputs, y_train=inputs[:, 0] / 3, x_test=inputs, y_test=inputs[:, 0] / 3)
-    settings = settings | {"learning.partition": "iid"}
+    settings = settings | {"learning.partition": "iid"}  # a robust rule copies the 5 by 5 inner products
     copied, to_host, state = [], torch.Tensor.cpu, RunState()
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: copied.append(tensor.numel()) or to_host(tensor))
     counts = [sum(copied) for _ in rounds_of(device, settings, state)]
-    assert (counts[1] == counts[0]) == any(case.items() <= settings.items() for case in STAYING)
+    assert (counts[1] - counts[0] <= 25) == any(case.items() <= settings.items() for case in STAYING)
     assert all(value.is_cuda or isinstance(value, Elsewhere) for value in state.model_state.values())
     assert_alike(state, played(pool, settings))
 

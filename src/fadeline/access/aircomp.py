@@ -20,7 +20,9 @@ from fadeline.keys import Count, KeyGroup, NonNegative
 from fadeline.part import Part
 from fadeline.radio.superposition import REAL_NOISE, best_gain, mean_square_error
 from fadeline.schemes import AirCompView, Allocation, InstantaneousView, View
+from fadeline.schemes.subchannel_views import ANALOG_BITS
 from fadeline.schemes.views import TOLERANCE
+from fadeline.streams import Purpose, uniform
 from fadeline.traits import Trait
 
 if TYPE_CHECKING:
@@ -30,22 +32,31 @@ if TYPE_CHECKING:
 class AirCompOptions(KeyGroup):
     subchannels: Annotated[Count, Field(le=100_000)] = 1000
     threshold: NonNegative = 0.1
+    groups: Annotated[Count, Field(le=10_000)] = 1
 
 
 class AirComp(Access):
     """A sum in the air has no rates, so it plays its own round."""
 
     offers = (AirCompView, InstantaneousView)
+    noise_multiplier: float | None = None
+    """For a private sum: the least that the receiver's noise must come to. All its clients have one weight."""
 
     def __init__(self, options: AirCompOptions) -> None:
         self.subchannels, self._threshold = options.subchannels, options.threshold
+        self._groups = options.groups
 
     def view(self, kind: type[View], cohort: Cohort) -> AirCompView:
         channel = cohort.channel.estimate
         if channel.gain.shape[1] != 1:
             raise HookError("radio.channel has several cells, but a sum in the air is heard at one base station.")
         mean, link = _mean_snr(channel), replace(channel.link, snr_bandwidth_hz=None)
-        own = {"subchannel_snr": mean * channel.fades, "mean_snr": mean[:, 0], "threshold": self._threshold}
+        own: dict[str, Any] = {
+            "subchannel_snr": mean * channel.fades,
+            "mean_snr": mean[:, 0],
+            "threshold": self._threshold,
+        }
+        own |= {"groups": self._groups} | ({} if self.noise_multiplier is None else {"samples": np.ones(len(mean))})
         return cohort.instantaneous(AirCompView, mean[..., None, None], snr=self.snr(channel), link=link, **own)
 
     def snr(self, channel: ChannelState) -> Floats:
@@ -92,26 +103,51 @@ class AirComp(Access):
         view = view if allocation.beam is None else view.through(allocation.beam)
         active, (compute_s, cpu_hz, compute_j) = _senders(allocation, view), computing(allocation, view)
         is_whole = (active == (allocation.bandwidth_hz > 0)).all()
-        start_s = np.where(
-            active, compute_s[active].max(initial=0) if is_whole else view.deadline_s - view.air_s, np.nan
-        )
+        first_s = compute_s[active].max(initial=0) if is_whole else view.deadline_s - view.groups * view.air_s
+        slot, power_w = np.zeros(len(view), np.int64), allocation.power_w
+        if view.groups > 1:
+            order = np.argsort(uniform(channel.seed, Purpose.GROUP, channel.round, view.clients[active]))
+            slot[active] = order % view.groups
+        start_s = np.where(active, first_s + slot * view.air_s, np.nan)
         sent = view.clients, view.payload_bits, allocation.bandwidth_hz, start_s, start_s + view.air_s, active
-        played = Transfers(
-            *sent, compute_s, allocation.power_w, cpu_hz, compute_j, active * allocation.power_w * view.air_s
-        )
+        played = Transfers(*sent, compute_s, power_w, cpu_hz, compute_j, active * power_w * view.air_s)
         played.measures = dict.fromkeys(("sum_mse", "receive_snr_db", "truncated_share"), math.nan)
+        played.group = slot[active] if view.groups > 1 else None
         if active.any():  # without a gain from the scheme, the server takes the best for the amplitudes that it expects
             expected, shares = view.amplitude(allocation.subchannel_power_w)[active], view.shares(active)[active]
             gain: Any = best_gain(expected, shares) if allocation.receiver_gain is None else allocation.receiver_gain
-            amplitude = expected * _misalignment(channel, view.beam)[active]
-            played.air = gain * amplitude, gain * np.sqrt(REAL_NOISE * channel.excess_noise)
+            amplitude, values = expected * _misalignment(channel, view.beam)[active], 1.0
+            if self.noise_multiplier is not None:
+                values, quieter = self._keep_private(played, allocation, view, channel)
+                gain = gain / np.maximum(len(shares) * np.abs(gain * amplitude).max(axis=0), 1.0) / quieter
+                amplitude = amplitude * quieter
+            played.air = gain * amplitude, gain * np.sqrt(REAL_NOISE * channel.excess_noise / values)
             played.measures = {
-                "sum_mse": mean_square_error(amplitude, gain, shares, channel.excess_noise),
+                "sum_mse": mean_square_error(amplitude, gain, shares, channel.excess_noise * len(set(slot.tolist()))),
                 "receive_snr_db": -10
                 * math.log10(max(float(np.mean(gain**2 * channel.excess_noise)) * len(shares) ** 2, 1e-300)),
                 "truncated_share": float(np.mean(allocation.subchannel_power_w[active | view.is_ready] == 0)),
             }
         return played
+
+    def _keep_private(
+        self, played: Transfers, allocation: Checked, view: AirCompView, channel: ChannelState
+    ) -> tuple[float, float]:
+        """Lower all powers alike, as far as the noise multiplier needs. Returns d, and the factor on the amplitudes.
+
+        A client scales an update of the clip's norm to d values of unit power. The server may use all its antennas and
+        both of the signal's parts, so the update stands out of the noise by sqrt(2 d) times its largest true amplitude.
+        """
+        values = float(view.payload_bits.max()) / ANALOG_BITS
+        heard = _mean_snr(channel) * channel.fades * view.subchannels * self.spectrum(allocation, view)
+        loudness = played.active * heard.max(axis=1) * values / REAL_NOISE
+        share = 1 / max(float(loudness.max()) * (self.noise_multiplier or 0.0) ** 2, 1.0)
+        played.loudness, played.power_w, played.upload_j = (
+            share * loudness,
+            share * played.power_w,
+            share * played.upload_j,
+        )
+        return values, math.sqrt(share)
 
     def score(self, allocation: Checked, view: AirCompView, channel: ChannelState) -> Floats:
         return _senders(allocation, view).astype(float)
@@ -133,7 +169,7 @@ def _misalignment(channel: ChannelState, beam: Complexes | None) -> Floats:
 
 
 def _senders(allocation: Checked, view: AirCompView) -> Bools:
-    longest_s = view.deadline_s - view.compute_time_s(allocation.cpu_hz)
+    longest_s = view.deadline_s - view.compute_time_s(allocation.cpu_hz) - (view.groups - 1) * view.air_s
     longest_s = np.minimum(longest_s, view.affordable_s(allocation.power_w, allocation.cpu_hz))
     can_send = (view.air_s <= longest_s + TOLERANCE * view.deadline_s) & view._is_heard
     return np.asarray((allocation.bandwidth_hz > 0) & can_send)
@@ -141,6 +177,15 @@ def _senders(allocation: Checked, view: AirCompView) -> Bools:
 
 def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
     check_fades(scenario, scenario.aircomp.subchannels)
+    if Trait.READS_UPDATES in scenario.traits and scenario.aircomp.groups == 1:
+        raise InputError(
+            "Under radio.access = aircomp the server hears only the sum of the updates, so it cannot use "
+            f"server.aggregation = {scenario.server.aggregation}. To apply that to several sums, set aircomp.groups."
+        )
+    if scenario.aircomp.groups > 1 and (
+        scenario.cell.sites != 1 or scenario.aircomp.groups > scenario.network.per_round
+    ):
+        raise InputError("aircomp.groups needs one cell, and may be at most network.per_round.")
     if Trait.NEEDS_ONE_SUBCHANNEL in traits and scenario.aircomp.subchannels > 1:
         raise InputError("The scheme device-selection is for a flat channel. Set aircomp.subchannels to 1.")
     if scenario.aircomp.threshold != AirCompOptions().threshold and Trait.READS_THRESHOLD not in traits:
@@ -151,7 +196,6 @@ _ONLY_THE_SUM = "Under {part} the server hears only the sum of the updates, so i
 _REFUSES = {
     **NOT_WITH_SUBCHANNELS,
     Trait.ENCODES: "Under {part} values are sent as amplitudes, and not as bits, so it cannot use {other}.",
-    Trait.READS_UPDATES: _ONLY_THE_SUM,
     Trait.SENDS_MESSAGE: "Under {part} only the updates are summed, so it cannot carry the message of {other}.",
     Trait.NEEDS_PILOT: _ONLY_THE_SUM,
     Trait.IGNORES_SAMPLES: "Under {part} the powers weigh the updates by their samples, so it cannot use {other}.",

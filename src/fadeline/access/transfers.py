@@ -38,6 +38,11 @@ class Transfers:
     air_by_cell: Mapping[int, tuple[Floats, Floats]] = field(default_factory=dict)
     """The same for each cell's own sum, where there are several."""
 
+    loudness: Floats | None = None
+    """For a private sum in the air: by how many deviations of the noise each client can move what is heard, squared."""
+    group: Ints | None = None
+    """Over the air in several slots: each arrival's, from 0."""
+
     round: int = 0
     time_s: float = 0.0
     """When moving clients were where the round found them."""

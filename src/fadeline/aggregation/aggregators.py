@@ -33,6 +33,8 @@ class Arrival:
     weight: float = 1.0
     """Its factor in FedAvg's sum, with any discount for staleness, or else what the scheme's weight gives."""
     cell: int = 0
+    members: int = 1
+    """Over the air, an arrival is the mean of a group of so many, and `client` is the first of them."""
 
 
 class PilotOptions(KeyGroup):
@@ -65,6 +67,13 @@ class Mean(FedAvg):
 
     def weights(self, arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
         return np.full(len(arrived), 1 / len(arrived))
+
+
+class PrivateMean(FedAvg):
+    """1 / N for a cohort of N, however many arrive, so that one client's part of the sum depends on no other."""
+
+    def weights(self, arrived: Ints, samples: Ints, network: Any, state: ModelState) -> Floats:
+        return np.full(len(arrived), 1 / network.per_round)
 
 
 class FedBuff(FedAvg):

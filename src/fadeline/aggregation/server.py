@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fadeline.aggregation.aggregators import Arrival
+from fadeline.aggregation.aggregators import Arrival, PrivateMean
 from fadeline.aggregation.states import put_under, under
 from fadeline.arrays import Floats, Ints, ModelState, namespace
+from fadeline.traits import Trait
 from fadeline.usercode.context import Context
 from fadeline.usercode.hooks import Hooks
 
@@ -23,6 +24,7 @@ class Server:
     def __init__(self, scenario: "Scenario", samples: Ints, hooks: Hooks) -> None:
         self._scenario, self.samples = scenario, samples
         self._aggregator, self._optimizer = scenario.rule(AGGREGATION, hooks), scenario.rule(OPTIMIZER, hooks)
+        self._aggregator = PrivateMean() if Trait.SUMS_PRIVATELY in scenario.traits else self._aggregator
 
     def weights(self, arrived: Ints, staleness: Ints | None, state: ModelState, samples: Ints | None = None) -> Floats:
         """Each update's factor in the sum. One that is tau steps old counts (1 + tau)^-exponent times as much."""

@@ -1,4 +1,4 @@
-"""What a client does to its update before it sends it: the user's stages in their order, and then the encoding."""
+"""What a client does to its update before it sends it: the user's stages, any clip and noise, and the encoding."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fadeline.aggregation.privacy import clipped, noised
 from fadeline.aggregation.states import like_update, opened
 from fadeline.arrays import ModelState, all_on_host, beside, namespace, on_host
 from fadeline.errors import HookError, InputError, warn
@@ -32,7 +33,11 @@ def has_nan(arrays: ModelState) -> bool:
 class Stages:
     """Only trained parameters pass through them. Buffers, such as BatchNorm's statistics, are sent exactly."""
 
-    def __init__(self, scenario: "Scenario", layout: "ParameterLayout", hooks: Hooks) -> None:
+    def __init__(
+        self, scenario: "Scenario", layout: "ParameterLayout", hooks: Hooks, noise_multiplier: float = 0.0
+    ) -> None:
+        self._clip, self._is_local = scenario.privacy.clip, Trait.SUMS_PRIVATELY not in scenario.traits
+        self._deviation = noise_multiplier * (self._clip or 0.0) * self._is_local
         self._own = [Hook(key, source, scenario.seed) for key, source in hooks.items() if key.startswith(STAGES)]
         self.encoding = Encoding(scenario, layout, hooks) if scenario.part(_ENCODING).rule else None
 
@@ -41,6 +46,8 @@ class Stages:
     ) -> ModelState:
         """What arrives of an update. `kept` is the client's state, and `number` keys the encoder's own generator."""
         update = self.before_encoding(update, context, kept)
+        update = clipped(update, self._clip) if self._clip else update
+        update = noised(update, context, self._deviation) if self._deviation else update
         if self.encoding is None:
             return update
         rng = generator(context.seed, Purpose.ENCODING, number, context.client or 0)
@@ -50,7 +57,7 @@ class Stages:
                 f"{self.encoding.name} took {bits:,.0f} bits, but the radio was charged {charged:,.0f}, its size for "
                 "a trial update. Always report the most that a tensor of that shape can take."
             )
-        return received
+        return clipped(received, self._clip) if self._clip and not self._is_local else received  # it may have grown
 
     def before_encoding(self, update: ModelState, context: Context, kept: ModelState) -> ModelState:
         for stage in self._own:

@@ -14,6 +14,8 @@ from fadeline.usercode.seeding import seeded
 
 ALGORITHM, SHARED = "algorithm/", "shared/"
 """What a local algorithm keeps at a client, and at the server."""
+PERSONAL, OWN_COPY = "personal/", "own model/"
+"""A client's personal tensors, and within its algorithm's state, any model of its own."""
 INCLUSION_PROBABILITY = "chances"
 """Its name in the server's state."""
 _COPIES = 3  # saving it takes two more

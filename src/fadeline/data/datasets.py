@@ -110,7 +110,7 @@ class Samples:
 class Dataset:
     """The user's own may say who holds each training sample: `owners` are positions in `names`.
 
-    `test_owners` number the clients that hold the test samples, if the data says who they are.
+    `test_owners` are positions in `test_names`, if the data also says who holds each test sample.
     """
 
     train: Samples
@@ -119,6 +119,7 @@ class Dataset:
     names: list[str] | None = None
     fingerprint: str = ""
     test_owners: Ints | None = None
+    test_names: list[str] | None = None
 
     def in_memory(self) -> "Dataset":
         """For another machine, which cannot read our files."""

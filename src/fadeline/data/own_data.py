@@ -53,7 +53,7 @@ def load_own(name: str, task: str = "classification", keys: HubKeys | None = Non
     y_train, y_test = both_labels(name, task, arrays, x_train, x_test)
     names, owners = _owners(name, _OWNERS, arrays[_OWNERS], len(x_train)) if _OWNERS in arrays else (None, None)
     test_ids = arrays.get(_TEST_OWNERS, unlisted)
-    test_owners = None if test_ids is None else _owners(name, _TEST_OWNERS, test_ids, len(x_test))[1]
+    test_names, test_owners = (None, None) if test_ids is None else _owners(name, _TEST_OWNERS, test_ids, len(x_test))
     kind = _used_type(x_train)
     digest = hashlib.sha256(repr((x_train.shape, kind.descr if kind.names else kind.str, names)).encode())
     for key, array in zip(_NAMES, (x_train, y_train, x_test, y_test), strict=True):
@@ -65,7 +65,7 @@ def load_own(name: str, task: str = "classification", keys: HubKeys | None = Non
         train, test = standardized(x_train, y_train, x_test, y_test)
     else:
         train, test = Samples(x_train, y_train), Samples(x_test, y_test)
-    return Dataset(train, test, owners, names, digest.hexdigest(), test_owners)
+    return Dataset(train, test, owners, names, digest.hexdigest(), test_owners, test_names)
 
 
 def is_table(dataset: Dataset) -> bool:

@@ -81,7 +81,7 @@ def hold_out(dataset: Dataset, fraction: float) -> Dataset:
         raise InputError(f"A learning.validation of {fraction:g} leaves a client with no sample. Lower it.")
     test_owners = None if dataset.owners is None or dataset.test_owners is None else dataset.owners[held]
     train, test = map(dataset.train.part, (kept, held))
-    return replace(dataset, train=train, test=test, owners=owners, test_owners=test_owners)
+    return replace(dataset, train=train, test=test, owners=owners, test_owners=test_owners, test_names=dataset.names)
 
 
 def _by_owner(owners: Ints) -> list[Ints]:

@@ -70,7 +70,7 @@ class Outcomes:
         ends = curve["value"].iloc[[0, -1]] if len(curve) else [math.nan] * 2
         totals |= dict(zip(("beginning", "ending"), ends, strict=True))
         totals["ending_before"] = smoothing.ending(rounds.drop(index=curve.index[-1:]), name)
-        totals |= {name: rounds[name].mean() for name in MEASURES if name in rounds}
+        totals |= {name: rounds[name].mean() for name in MEASURES if name in rounds and name != "epsilon"}
         return totals | energy.totals_of(spent, rounds) | fairness_of(clients, network["clients"]), curve
 
     def _usual_target(self, runs: pd.DataFrame) -> float:

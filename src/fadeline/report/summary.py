@@ -1,5 +1,6 @@
 """A study's headline numbers, as a table for the terminal and the page."""
 
+import decimal
 import math
 from pathlib import Path
 
@@ -20,7 +21,9 @@ MEASURES = {
     "final_worst_class_accuracy": ("worst class (%)", 100, 1),
 }
 """Each column of `StoredStudy.runs` that is summarized: its heading, its factor and its decimals."""
-BY_CLIENT = {"client_mean": "mean over clients", "worst_tenth": "worst tenth of clients"}
+BY_CLIENT = {"client_mean": "mean over clients", "worst_tenth": "worst tenth of clients", "cell_edge": "cell's edge"}
+BY_CLIENT |= {"personal_worst_tenth": "own models, worst tenth", "personal_cell_edge": "own models, cell's edge"}
+BY_CLIENT |= dict.fromkeys(("personal_accuracy", "own_accuracy"), "own models")
 
 
 def measures_of(results: StoredStudy) -> dict[str, tuple[str, int, int]]:
@@ -77,6 +80,8 @@ def summarize(results: StoredStudy, runs: pd.DataFrame, spread: str = "95%") -> 
     table = runs.groupby(by, sort=False).agg(**means, seeds=("rounds", "count"), failed=("failed", "sum")).reset_index()
     measures = [name for name in measures_of(results) if runs[name].notna().any()]
     table = table.astype({"rounds": float}).merge(means_of(runs, by, measures, spread), on=by)
+    if "epsilon" in runs:  # a guarantee must hold on every seed
+        table = table.merge(runs.groupby(by, sort=False, as_index=False)["epsilon"].max(), on=by)
     return table.assign(method=table.pop("method"), failed=table.pop("failed"))
 
 
@@ -110,9 +115,15 @@ def summary_table(results: StoredStudy, spread: str = "95%", smooth: int | str =
         [row["method"], *(show_value(key, row[key]) for key in results.varied)]
         + [*(interval(row[name], math.nan, decimals=0) for name in ("rounds", "elapsed_s")), row["seeds"]]
         + [interval(row[name], row[f"{name}_half_width"], *form[1:]) for name, form in measures.items()]
+        + ([_rounded_up(row["epsilon"])] if "epsilon" in row else [])
         for row in table.to_dict("records")
     ]
-    return [*headings, *(form[0] for form in measures.values())], rows
+    return [*headings, *(form[0] for form in measures.values()), *["epsilon"] * ("epsilon" in table)], rows
+
+
+def _rounded_up(value: float) -> str:
+    digits = decimal.Context(4, decimal.ROUND_CEILING)
+    return "-" if math.isnan(value) else f"{digits.create_decimal(repr(value)):g}"
 
 
 def title_of(results: StoredStudy) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fadeline.channel.keys import names_a_site
 from fadeline.channel.pathloss import BY_SIGHT
+from fadeline.keys import COUNTED
 from fadeline.scenario.parts import PART_KEYS, keys_left_idle
 from fadeline.usercode.sources import HUB, is_users
 
@@ -13,6 +14,7 @@ _SWITCHES = (
     *("network.fleet", "radio.traces", "radio.noise_density", "radio.fading"),
     *("cell.path_loss", "cell.loss_at_1m_db", "learning.model", "learning.partition", "nr.spacing", "learning.dataset"),
     *("cell.placement", "cell.sites", "cell.shadowing_db", "ris.elements", "ris.position"),
+    *("privacy.clip", "privacy.noise_multiplier", "privacy.epsilon", "compute.cycles_per_sample"),
     *PART_KEYS,
 )
 _FADING = ("radio.k_factor_db", "radio.doppler", "radio.estimate_age", "radio.estimate_noise_db")
@@ -54,7 +56,10 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     density, partition = settings["radio.noise_density"], settings["learning.partition"]
     data, is_own = str(settings["learning.dataset"]), is_users(str(settings["radio.channel"]))
     cell = [key for key in settings if key.startswith("cell.")]
-    work = [f"compute.{name}" for name in ("cycles_per_sample", "cpu_min", "cpu_max", "samples_per_client")]
+    work = [
+        f"compute.{name}"
+        for name in ("cycles_per_sample", "flops_per_cycle", "cpu_min", "cpu_max", "samples_per_client")
+    ]
     is_site, is_placed = names_a_site(str(settings["radio.channel"])), table and settings["cell.placement"] == "table"
     is_traced, has_surface = settings["mobility.model"] == "trace", settings["ris.elements"] is not None
     is_raised = has_surface and len(settings["ris.position"] or ()) == 3
@@ -63,6 +68,7 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     hands_over = has_cells and settings["mobility.model"] != "none"
     needs_wavelength = settings["cell.loss_at_1m_db"] is None or has_surface or settings["mobility.model"] != "none"
     has_carrier = loss in BY_SIGHT or (loss == "log-distance" and needs_wavelength)
+    is_private = any(settings[f"privacy.{name}"] is not None for name in ("clip", "noise_multiplier", "epsilon"))
     rules = [
         (table, work if is_placed else [*_NOISE, *cell, *work], "the fleet table decides it"),
         (is_placed, ["cell.radius", "cell.min_distance"], "the fleet table has the places"),
@@ -107,7 +113,13 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
         (settings["nr.spacing"] is None, ["nr.uplink_share"], "it goes with nr.spacing"),
         (":" not in data or data.lower().endswith(".npz"), _COLUMNS, "it goes with Hugging Face data"),
         (not data.startswith(HUB), ["learning.revision"], f"it goes with data named as {HUB}NAME"),
-        (settings["learning.model"] != "fashion-cnn", ["learning.width"], "it goes with the model fashion-cnn"),
+        (
+            settings["learning.model"] != "fashion-cnn",
+            ["learning.width", "learning.norm"],
+            "it goes with the model fashion-cnn",
+        ),
+        (settings["compute.cycles_per_sample"] != COUNTED, ["compute.flops_per_cycle"], "the cycles are given"),
+        (not is_private, ["privacy.delta", "privacy.where", "privacy.amplification"], "it goes with privacy.clip"),
         (partition in ("iid", "dirichlet"), ["learning.shards_per_client"], "it goes with shards and cell-edge"),
         (partition != "cell-edge", ["learning.edge_classes"], "it goes with the partition cell-edge"),
         (partition != "dirichlet", ["learning.dirichlet_alpha"], "it goes with the partition dirichlet"),

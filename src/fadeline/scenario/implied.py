@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fadeline.aggregation.attacks import USUAL_SHARE
 from fadeline.scenario.parts import PARTS
+from fadeline.usercode.sources import is_users
 
-_USUAL = {"server.learning_rate": 1.0, "server.aggregation": "fedavg"}
+_USUAL = {"server.learning_rate": 1.0, "server.aggregation": "fedavg", "server.hostile_share": USUAL_SHARE}
 IMPLIED_KEYS = (*_USUAL, "downlink.bandwidth")
 
 
@@ -16,7 +18,8 @@ def implied_values(settings: Mapping[str, Any]) -> dict[str, Any]:
     """
     values = dict(_USUAL)
     for part in reversed(PARTS):
-        if part.implies and settings.get(part.key) == part.name:
+        chosen = str(settings.get(part.key))
+        if part.implies and (is_users(chosen) if part.is_users else chosen == part.name):
             values |= {key: value(settings) if callable(value) else value for key, value in part.implies.items()}
     if share := settings.get("downlink.share"):
         values["downlink.bandwidth"] = share * settings["network.bandwidth"]

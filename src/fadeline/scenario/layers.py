@@ -12,7 +12,11 @@ from fadeline.tables.fleet import read_fleet
 from fadeline.usercode.objects import name_code, name_data
 
 _UNSET = ("none", None)  # how a key with no default is taken back, since TOML has no null
-_RIVALS = (("radio.noise_power", "radio.noise_density"), ("downlink.bandwidth", "downlink.share"))
+_RIVALS = (
+    ("radio.noise_power", "radio.noise_density"),
+    ("downlink.bandwidth", "downlink.share"),
+    ("privacy.noise_multiplier", "privacy.epsilon"),
+)
 
 
 def checked_layer(layer: dict[str, Any], origin: str) -> dict[str, Any]:
@@ -57,7 +61,8 @@ def checked_layer(layer: dict[str, Any], origin: str) -> dict[str, Any]:
 
 
 def overlay(below: dict[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    displaced = {a if b in above else b for a, b in _RIVALS if a in above or b in above}
+    named = {key for key, value in above.items() if value is not None or not key.startswith("privacy.")}
+    displaced = {a if b in named else b for a, b in _RIVALS if a in named or b in named}
     settings = {key: value for key, value in below.items() if key not in displaced} | dict(above)
     if above.get("methods"):  # they join the methods below, and take the place of the schemes below
         settings["schemes"] = above.get("schemes", below.get("schemes", ()) if below.get("methods") else ())

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from fadeline.access import aircomp, fdma, ideal, ofdma, own, shared_band
-from fadeline.aggregation import aggregators, encodings, optimizers
+from fadeline.aggregation import aggregators, attacks, encodings, optimizers, privacy, robust
 from fadeline.channel import mobility
 from fadeline.channel import own as channels
 from fadeline.channel.keys import names_a_site
@@ -29,11 +29,13 @@ _FILES = (
     training,
     encodings,
     aggregators,
+    robust,
     optimizers,
+    attacks,
 )
 PARTS = (*_UPLINKS, synchronous.PART, buffered.PART, *(part for file in _FILES for part in file.PARTS))
 PART_KEYS = tuple(dict.fromkeys(part.key for part in PARTS))
-MEASURES = {name: label for part in PARTS for name, label in part.measures.items()}
+MEASURES = {name: label for part in (*PARTS, *privacy.PARTS.values()) for name, label in part.measures.items()}
 """The columns that parts may add to rounds.csv, with their labels in a figure."""
 
 

@@ -1,5 +1,6 @@
 """One run, with all that another machine needs to play it."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from fadeline.scenario.schema import Scenario, defaults, nest
 from fadeline.scenario.variations import with_values
 from fadeline.scheduling.fleet import Fleet
 from fadeline.scheduling.gossip import Gossip
+from fadeline.scheduling.ledger import noise_multiplier_of
 from fadeline.scheduling.protocol import Protocol
 from fadeline.scheduling.synchronous import Synchronous
 from fadeline.scheduling.topology import backhaul_s
@@ -80,6 +82,10 @@ class RunSpec:
             return int(min(self.scenario.rounds, meetings * edge_rounds + min(left_s / deadline_s, edge_rounds - 1)))
         return max(1, int(min(self.scenario.rounds, budget_s / deadline_s)))
 
+    @functools.cached_property
+    def noise_multiplier(self) -> float:
+        return noise_multiplier_of(self) if Trait.PRIVATE in self.traits else 0.0
+
     @property
     def scheme_arguments(self) -> dict[str, Any]:
         if self.scheme.key_group:
@@ -112,6 +118,11 @@ class RunSpec:
         identity = {"scheme": self.scheme.identity, "seed": self.scenario.seed, "trained": self.trained}
         if "rounds" in self.scheme_arguments and "rounds" not in self.scenario.options:  # it plans for the run's length
             identity["horizon"] = self.horizon
+        if self.scenario.privacy.epsilon:  # the noise is set for the run's length, so a longer run is another run
+            identity["private_for"] = [
+                self.length.rounds,
+                None if Trait.TIMELESS in self.traits else self.length.time_budget_s,
+            ]
         unseen = set(self._unseen_keys())
         digests = {key: digest for key, digest in self.digests.items() if key not in unseen}
         return identity | decisive_settings(self.scenario, self.trained, unseen) | digests
@@ -128,6 +139,7 @@ class RunSpec:
             "scenario": {name: each for name, each in stored.items() if name != "report"},
             "payload_bits": self.fleet.payload_bits,
             "named_clients": self.fleet.names is not None,
+            **({"noise_multiplier": self.noise_multiplier} if Trait.PRIVATE in self.traits else {}),
         }
 
     def _unseen_keys(self) -> Iterator[str]:

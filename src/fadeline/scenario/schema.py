@@ -17,17 +17,21 @@ from fadeline.access.aircomp import AirCompOptions
 from fadeline.access.ofdma import OfdmaOptions
 from fadeline.access.shared_band import NomaOptions, SdmaOptions
 from fadeline.aggregation.aggregators import PilotOptions
+from fadeline.aggregation.attacks import ScaleOptions
 from fadeline.aggregation.encodings import QuantizerOptions, TopKOptions
 from fadeline.aggregation.optimizers import AdaptiveOptions, MomentumOptions
+from fadeline.aggregation.privacy import PARTS as PRIVATE_PARTS
+from fadeline.aggregation.privacy import Privacy
+from fadeline.aggregation.robust import RobustOptions
 from fadeline.channel import cells, keys, surface
 from fadeline.channel.keys import Cell, ModelledPathOptions, Surface, TraceOptions
 from fadeline.errors import suggest
 from fadeline.keys import (
+    COUNTED,
     MAX_COHORT,
     MAX_ROUNDS,
     Bits,
     Count,
-    Cycles,
     ForTraining,
     Hertz,
     Joules,
@@ -53,9 +57,10 @@ from fadeline.scheduling.topology import RangeOptions, TierOptions
 from fadeline.scheduling.weighting import AgeOptions
 from fadeline.schemes import prices
 from fadeline.schemes.scsi import Swarm
-from fadeline.training.parts import ScheduleOptions
+from fadeline.training.parts import DittoOptions, ScheduleOptions
 from fadeline.traits import Trait
 from fadeline.units import (
+    CYCLES,
     FREQUENCY,
     Dimension,
 )
@@ -115,6 +120,14 @@ def _epochs(value: Any) -> int | float:
     return number if number < 1 else int(number)
 
 
+def _cycles(value: Any) -> float | str:
+    return COUNTED if value == COUNTED else CYCLES.parse(value)
+
+
+def _patterns(given: tuple[str, ...] | str) -> tuple[str, ...] | str | None:
+    return given or None
+
+
 Epochs = Annotated[int | float, BeforeValidator(_epochs)]
 
 
@@ -166,7 +179,8 @@ class Topology(TierOptions, RangeOptions):
 
 
 class Compute(KeyGroup):
-    cycles_per_sample: Cycles = 1e4 / 3
+    cycles_per_sample: Annotated[float | str, BeforeValidator(_cycles)] = 1e4 / 3
+    flops_per_cycle: Positive = 1.0
     cpu_min_hz: Hertz = Field(2e6, alias="cpu_min")
     cpu_max_hz: Hertz = Field(3e6, alias="cpu_max")
     samples_per_client: Annotated[Count | None, Scope.UNTRAINED] = None
@@ -181,7 +195,7 @@ class Compute(KeyGroup):
         return self
 
 
-class Learning(ScheduleOptions):
+class Learning(ScheduleOptions, DittoOptions):
     dataset: Annotated[str, _ours_or_own("data.npz, file.py:load or hf:NAME", "digits", "mnist", "fashion-mnist")] = (
         "fashion-mnist"
     )
@@ -198,6 +212,8 @@ class Learning(ScheduleOptions):
     momentum: ForTraining[Annotated[NonNegative, Field(lt=1)]] = 0.0
     weight_decay: ForTraining[Annotated[NonNegative, Field(le=1e30)]] = 0.0
     width: Annotated[Count, Field(le=4096)] = 32
+    norm: Literal["batch", "group"] = "batch"
+    personal: Annotated[tuple[str, ...] | str, AfterValidator(_patterns)] | None = None
     partition: Literal["shards", "iid", "dirichlet", "cell-edge"] = "shards"
     use_client_ids: bool = True
     shards_per_client: Count = 2
@@ -230,10 +246,14 @@ class Upload(QuantizerOptions, TopKOptions):
         return (self.stages,) if isinstance(self.stages, str) else self.stages or ()
 
 
-class ServerRules(PilotOptions, MomentumOptions, AdaptiveOptions):
+class ServerRules(PilotOptions, RobustOptions, MomentumOptions, AdaptiveOptions):
     aggregation: Annotated[str, _names_a_part("server.aggregation")] = "fedavg"
     optimizer: Annotated[str, _names_a_part("server.optimizer")] = "sgd"
     learning_rate: Annotated[Positive, Field(le=1e30)] = 1.0
+
+
+class Attack(ScaleOptions):
+    kind: Annotated[str, _names_a_part("attack.kind")] = "none"
 
 
 class Scenario(KeyGroup):
@@ -265,6 +285,8 @@ class Scenario(KeyGroup):
     learning: Learning = Field(default_factory=Learning)
     upload: Upload = Field(default_factory=Upload)
     server: ForTraining[ServerRules] = Field(default_factory=ServerRules)
+    privacy: Privacy = Field(default_factory=Privacy)
+    attack: ForTraining[Attack] = Field(default_factory=Attack)
     scsi: Swarm = Field(default_factory=Swarm)
     options: dict[str, Annotated[Any, BeforeValidator(_option)]] = Field(default_factory=dict)
     """Keyword arguments for the schemes and the user's functions that take them."""
@@ -301,7 +323,8 @@ class Scenario(KeyGroup):
         }
         switched |= {"energy.total": self.energy.total_j, "radio.traces": bool(self.radio.traces)}
         switched |= {"learning.momentum": self.learning.momentum, "upload.stages": bool(self.upload.stages)}
-        return [*map(self.part, PART_KEYS), *(part for part in _SWITCHED if switched[part.key])]
+        private = [PRIVATE_PARTS[self.privacy.where]] * self.privacy.is_on
+        return [*map(self.part, PART_KEYS), *(part for part in _SWITCHED if switched[part.key]), *private]
 
     @property
     def is_tdd(self) -> bool:

@@ -149,6 +149,9 @@ class _Roster:
             else available_cohort(*sizes, self.is_available)
         )
 
+    def rng(self) -> np.random.Generator:
+        return generator(self._seed, Purpose.SELECTION, self._number)
+
     def is_available(self, clients: Ints) -> Bools:
         drawn = uniform(self._seed, Purpose.AVAILABILITY, self._period, clients)
         is_on = drawn < self._fleet.devices.of(clients).availability

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fadeline.access.aircomp import AirComp
 from fadeline.access.cellular import Cellular
 from fadeline.access.referee import Access
 from fadeline.access.transfers import Transfers
@@ -16,6 +17,7 @@ from fadeline.arrays import Bools, Floats, Ints
 from fadeline.errors import HookError, SchemeError
 from fadeline.scheduling.cohorts import Cohorts
 from fadeline.scheduling.history import History
+from fadeline.scheduling.ledger import Ledger
 from fadeline.schemes import CellsView, Outcome
 from fadeline.schemes.cells import InEachCell
 from fadeline.traits import Trait
@@ -31,7 +33,7 @@ Norms = Callable[[Ints, Floats, Bools, Ints | None], Floats]
 
 
 class Protocol(ABC):
-    """A run on the radio. Each round is played, closed and reported to the scheme, in that order.
+    """A run on the radio. Each round is played, settled, closed and reported to the scheme, in that order.
 
     Its first round is the one after `origin`, which a pilot sets so as to meet draws of its own.
     """
@@ -39,20 +41,28 @@ class Protocol(ABC):
     def __init__(self, run: "RunSpec", origin: int = 0) -> None:
         self._scheme, self.traits, self._number, self._origin_s = run.scheme, run.traits, origin + 1, 0.0
         self._access: Access = run.access.load(run.scenario, run.hooks)
-        self._history = History(origin)
+        self._history, self._length = History(origin), run.length
         load = functools.partial(run.scheme.load, run.scheme_arguments, run.scenario.seed)
         sites = None if Trait.TIMELESS in self.traits else getattr(run.fleet.channel, "sites", None)
         self._policy = InEachCell(load, len(sites)) if sites and run.scheme.view is not CellsView else load()
         self._access = Cellular(self._access, Trait.SUBCHANNELS in self.traits) if sites else self._access
+        self.ledger = Ledger(run) if Trait.PRIVATE in self.traits and not origin else None
+        if Trait.SUMS_PRIVATELY in self.traits and isinstance(self._access, AirComp):
+            self._access.noise_multiplier = run.noise_multiplier * (run.scenario.privacy.where == "air")
         self._cohorts = Cohorts(run, self._history, self._access.subchannels)
 
     @abstractmethod
     def play_round(self, norms: Norms | None = None) -> Transfers:
         """The next round, as the scheme decides it."""
 
+    def settle(self, played: Transfers) -> None:
+        """The round will count, so it spends its privacy."""
+        if self.ledger:
+            played.measures["epsilon"] = self.ledger.charge(played)
+
     def close(self, played: Transfers, reports: Reports) -> Outcome:
-        """Go on to the next round."""
-        blank = np.full(len(played.clients), np.nan)
+        """Go on to the next round. Under privacy, no part of the radio hears of the training."""
+        blank, reports = np.full(len(played.clients), np.nan), {} if self.ledger else reports
         if Trait.REMEMBERS in self.traits:
             told = (reports.get(name, blank) for name in REPORTED)
             self._history.note(
@@ -83,6 +93,8 @@ class Protocol(ABC):
         played = self.play_round(
             lambda clients, snr, mask, cell: fitting(clients).get("update_norm", np.ones(len(mask)))
         )
+        if not self._length.is_past(played.ends_s):
+            self.settle(played)
         outcome = self.close(played, fitting(played.clients))
         if is_reported:
             self.report(outcome)

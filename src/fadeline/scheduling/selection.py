@@ -29,6 +29,13 @@ def at_random(roster: Roster) -> Ints:
     return roster.sample(roster.count)
 
 
+def poisson(roster: Roster) -> Ints:
+    """Each client on a coin of its own, so that N are selected on average."""
+    count = (rng := roster.rng()).binomial(roster.fleet_size, roster.count / roster.fleet_size)
+    cohort = np.sort(rng.choice(roster.fleet_size, count, replace=False))
+    return cohort[roster.is_available(cohort)]
+
+
 def round_robin(roster: Roster) -> Ints:
     """Everybody in turn. The order strides across the fleet, since neighbours in it tend to have similar links."""
     clients = roster.fleet_size
@@ -106,9 +113,11 @@ def _highest(merit: Floats, pool: Candidates) -> Ints:
 _KEY = "network.selection"
 _BY_LOSSES = Trait.SELECTS_BY_STATE, Trait.REMEMBERS, Trait.READS_LOSSES
 _NEEDS_TRAINING = {Trait.NO_TRAINING: "{part} goes by clients' losses, so it needs training."}
+_ONE_BY_ONE = {Trait.HAS_BUFFER: "Under {other} clients start one by one, so {part} has no cohort to draw."}
 _MEAN = {"server.aggregation": "mean"}  # clients are drawn by their samples, so weighing them would count those twice
 PARTS = (
     Part(_KEY, "random", at_random, traits=(Trait.SELECTS_EVENLY,)),
+    Part(_KEY, "poisson", poisson, traits=(Trait.POISSON,), refuses=_ONE_BY_ONE),
     Part(_KEY, "round-robin", round_robin, traits=(Trait.SELECTS_EVENLY,)),
     Part(_KEY, "in-range", staying, PoolOptions, (Trait.SELECTS_BY_STATE, Trait.NEEDS_MOTION)),
     Part(_KEY, "proportional-fair", proportional_fair, PoolOptions, (Trait.SELECTS_BY_STATE, Trait.FAVOURS_GOOD_FADES)),

@@ -92,7 +92,9 @@ class Synchronous(Protocol):
                     raise SchemeError(
                         "returned a weight, but under topology.kind = tiers each edge has a mean of its own."
                     )
-                if {Trait.NEEDS_PILOT, Trait.IGNORES_SAMPLES} & self.traits:
+                if Trait.SUMS_PRIVATELY in self.traits:
+                    raise SchemeError("returned a weight, but under privacy the sum has equal weights.")
+                if {Trait.NEEDS_PILOT, Trait.IGNORES_SAMPLES, Trait.ROBUST} & self.traits:
                     raise SchemeError("returned a weight, but server.aggregation sets its own. Set that to fedavg.")
                 played.shares = checked.weight * view.samples / view.samples.sum()
         if links := channel.links:

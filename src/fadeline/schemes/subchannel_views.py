@@ -80,6 +80,8 @@ class AirCompView(InstantaneousView):
     mean_snr: Floats
     threshold: float
     beam: Complexes | None = None
+    groups: int = 1
+    """The sums that are formed one after another. Each client is in one of them."""
 
     @property
     def antennas(self) -> int:
@@ -121,7 +123,9 @@ class AirCompView(InstantaneousView):
     @property
     def is_ready(self) -> Bools:
         """Whether a client ends its computing in time to send, has energy left to, and can be heard all the while."""
-        in_time = (self.compute_s + self.air_s <= self.deadline_s * (1 + TOLERANCE)) & (self.power_limit_w > 0)
+        in_time = (self.compute_s + self.groups * self.air_s <= self.deadline_s * (1 + TOLERANCE)) & (
+            self.power_limit_w > 0
+        )
         return in_time & self._is_heard
 
     @property

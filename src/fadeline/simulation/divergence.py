@@ -18,6 +18,7 @@ def diverged_in_training(round_: int, scenario: Scenario, culprits: Sequence[int
             filter(
                 is_users,
                 (
+                    scenario.attack.kind,
                     *scenario.upload.stage_names,
                     scenario.upload.encoding,
                     scenario.server.aggregation,

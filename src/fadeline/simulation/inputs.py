@@ -46,6 +46,11 @@ def _takes_columns(architecture: Architecture) -> bool:
     return takes_columns(architecture)
 
 
+def _roles(learning: Learning) -> dict[str, Any]:
+    patterns = (learning.personal,) if isinstance(learning.personal, str) else learning.personal or ()
+    return {"norm": learning.norm, "personal": patterns}
+
+
 def _resized(scenario: Scenario, origin: str, clients: int) -> Scenario:
     if clients == scenario.network.clients:
         return scenario
@@ -113,14 +118,21 @@ class Inputs:
             self._code(learning.model, options) if is_users(learning.model) else None,
         )
         classes = 1 if learning.task == "regression" else facts.classes
-        return Architecture(learning.model, facts.shape, classes, learning.width, source)
+        return Architecture(learning.model, facts.shape, classes, learning.width, source, **_roles(learning))
 
     def _architecture_for(self, learning: Learning, options: Options, train: Samples) -> Architecture:
         source = self._code(learning.model, options) if is_users(learning.model) else None
         classes = outputs_for(train, _kind_of_task(learning), is_per_sample=source is None)
         examples = train.take(np.arange(3) % len(train))[0]
         return Architecture(
-            learning.model, train.raw.shape[1:], classes, learning.width, source, train.holds_tokens, examples
+            learning.model,
+            train.raw.shape[1:],
+            classes,
+            learning.width,
+            source,
+            train.holds_tokens,
+            examples,
+            **_roles(learning),
         )
 
     def digests(self, scenario: Scenario) -> dict[str, str]:
@@ -181,11 +193,8 @@ class Inputs:
         radio, network, learning, hooks = scenario.radio, scenario.network, scenario.learning, self.hooks(scenario)
         payload = Payload(scenario, hooks, functools.partial(self.architecture, learning, scenario.options))
         common: dict[str, Any] = {"devices": Devices.of_scenario(scenario), "prices": payload.prices()}
-        common["compression"] = (
-            payload.bits(1.0) / payload.factor
-            if scenario.downlink.bandwidth_hz or scenario.topology.backhaul_bps
-            else 1.0
-        )
+        if scenario.downlink.bandwidth_hz or scenario.topology.backhaul_bps:
+            common["compression"] = payload.compression
         is_placed = scenario.cell.placement == "table"
         common["link"] = link_of(radio, scenario.nr, measured=bool(radio.traces or (network.fleet and not is_placed)))
         epochs = learning.local_epochs * payload.compute_factor
@@ -194,7 +203,7 @@ class Inputs:
         if network.fleet is None:
             names = tracks.names if (tracks := self.channels.tracks(scenario)) else self._names(scenario)
             common |= {"channel": self.channels.build(scenario, hooks), "samples": samples, "names": names}
-            workload = scenario.compute.cycles_per_sample * epochs
+            workload = self._cycles_per_sample(scenario) * epochs
             return Fleet(payload_bits=payload.bits(network.payload_bits), workload=workload, **common)
         table = self._table(network.fleet)
         if radio.traces is not None or any(kind.cpu_min_hz or kind.cpu_max_hz for kind in scenario.devices):
@@ -228,6 +237,13 @@ class Inputs:
         return TableFleet(
             table=table, payload_bits=payload_bits, workload=epochs / scenario.compute.table_epochs, **common
         )
+
+    def _cycles_per_sample(self, scenario: Scenario) -> float:
+        if not isinstance(given := scenario.compute.cycles_per_sample, str):
+            return given
+        from fadeline.training.models import flops_of
+
+        return flops_of(self.architecture(scenario.learning, scenario.options)) / scenario.compute.flops_per_cycle
 
     def _names(self, scenario: Scenario) -> list[str] | None:
         learning = scenario.learning

@@ -1,6 +1,7 @@
 """The learning in a run. Work is handed to the training workers and collected later, so that they never stand idle."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections import ChainMap
@@ -10,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fadeline.access.transfers import Transfers
+from fadeline.aggregation import attacks
 from fadeline.aggregation.aggregators import Arrival
-from fadeline.aggregation.air_sum import square, sum_in_the_air
+from fadeline.aggregation.air_sum import square, sum_in_the_air, sums_of_groups
+from fadeline.aggregation.privacy import noised
+from fadeline.aggregation.robust import is_finite
 from fadeline.aggregation.server import OPTIMIZER, Server
 from fadeline.aggregation.stages import Stages, has_nan
-from fadeline.aggregation.states import ALGORITHM, INCLUSION_PROBABILITY, SHARED, put_under, under
-from fadeline.arrays import Bools, Floats, Ints, ModelState, namespace
+from fadeline.aggregation.states import ALGORITHM, INCLUSION_PROBABILITY, PERSONAL, SHARED, opened, put_under, under
+from fadeline.arrays import Bools, Floats, Ints, ModelState, all_on_host, namespace
 from fadeline.errors import FadelineError, Interruption
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scheduling.pilot import pilot_probabilities
@@ -40,7 +44,8 @@ class Learner:
 
     def __init__(self, spec: RunSpec, state: RunState, trainer: "Trainer") -> None:
         self._spec, self._state, self._trainer, self._workload = spec, state, trainer, Workload(state, trainer)
-        self._stages = Stages(spec.scenario, trainer.layout, spec.hooks)
+        self._stages = Stages(spec.scenario, trainer.layout, spec.hooks, spec.noise_multiplier)
+        self._attack, self._traits = spec.scenario.rule(attacks.KEY, spec.hooks), spec.traits
         self._server, traits = Server(spec.scenario, trainer.samples, spec.hooks), spec.traits
         first = trainer.first_state()  # a stored model may hold frozen tensors too
         state.model_state = trainer.backend.place({name: (state.model_state or first)[name] for name in first})
@@ -82,6 +87,9 @@ class Learner:
         self.reports |= {} if self._first_norms is None else {"update_norm": self._first_norms}
         self._buffers, self._culprits = dict[int, ModelState](), list[int]()
         self.measures, self.train_loss = dict[str, float](), math.nan
+        if (hostile := self._trainer.hostile) is not None:
+            self.reports["hostile"] = hostile[played.clients].astype(int)
+            self.measures["hostile_share"] = float(hostile[played.arrived].mean()) if self._arrived else math.nan
         work = [*self._arrived.values(), *self._lost.values()]
         if self._trainer.is_personal:  # a client's second piece of work waits for the state that its first leaves
             work = list({each.client: each for each in reversed(work)}.values())[::-1]
@@ -96,6 +104,7 @@ class Learner:
     def arrivals(self) -> Iterator[Arrival]:
         """Each update as its client's stages leave it, one at a time, so that memory does not grow with the cohort."""
         played, samples, self.train_loss = self._played, self._trainer.samples, 0.0 if self._arrived else math.nan
+        forged, is_private, sound = self._forged(), Trait.PRIVATE in self._traits, 1.0
         for group, found in itertools.groupby(self._arrived, self._group.tolist().__getitem__):
             clients = played.clients[places := list(found)]
             staleness = None if played.staleness is None else played.staleness[places]
@@ -109,22 +118,75 @@ class Learner:
                 places, weights.tolist(), shares.tolist(), of_all.tolist(), strict=True
             ):
                 update, change = self._take(work := self._arrived[place], self._clients)
-                self._note(place, work, update, change, share)
-                self.train_loss += part * update.loss
+                change = forged.pop(place, change)
+                if Trait.ROBUST in self._traits and not (math.isfinite(update.loss) and is_finite(change)):
+                    self._note_failure(place, work, update, share)
+                    sound -= part
+                else:
+                    self._note(place, work, update, change, share)
+                    self.train_loss += part * update.loss
                 sent, cell = self._sent(work, change, True), 0 if played.cell is None else int(played.cell[place])
-                yield Arrival(work.client, sent, update.samples, update.loss, work.staleness, weight, cell)
+                yield Arrival(
+                    work.client,
+                    sent,
+                    update.samples,
+                    math.nan if is_private else update.loss,
+                    work.staleness,
+                    weight,
+                    cell,
+                )
+        self.train_loss = self.train_loss / sound if sound > 1e-9 else math.nan
+
+    def _forged(self) -> dict[int, ModelState]:
+        """What the hostile arrivals send, by their places. If no honest one arrives, they go by their own updates."""
+        hostile, found = self._trainer.hostile, {}
+        if self._attack is None or hostile is None or not hostile[self._played.arrived].any():
+            return {}
+        firsts = {work.client: work for work in reversed(self._arrived.values())}
+        reads = Trait.READS_HONEST in self._traits
+        true = {
+            client: self._take(work, self._clients, hold=True)[1]
+            for client, work in sorted(firsts.items())
+            if reads or hostile[client]
+        }
+        honest = [change for client, change in true.items() if not hostile[client]] or list(true.values())
+        for place, work in self._arrived.items():
+            if hostile[work.client]:
+                with opened(kept := dict(self._clients.get(work.client, {})), f"{attacks.KEY}/", attacks.KEY) as state:
+                    context = self._trainer.context(work).of(attacks.KEY, state)
+                    found[place] = self._attack(true[work.client], honest, context)
+                self._clients |= {work.client: kept} if kept or work.client in self._clients else {}
+        return found
 
     @np.errstate(**QUIET)
     def aggregate(self, arrivals: Iterator[Arrival]) -> ModelState:
-        return self._combined(arrivals, self._played.air, self._server_state) if self._arrived else {}
+        with Naming(self._played.round):
+            return self._aggregated(arrivals)
+
+    def _aggregated(self, arrivals: Iterator[Arrival]) -> ModelState:
+        change = self._combined(arrivals, self._played.air, self._server_state) if self._arrived else {}
+        privacy, per_round = self._spec.scenario.privacy, self._spec.scenario.network.per_round
+        is_masked = privacy.where == "air" and self._played.loudness is not None
+        if Trait.SUMS_PRIVATELY not in self._traits or is_masked or not privacy.clip:
+            return change
+        if privacy.amplification and not change:  # or the model would tell that nobody was sampled
+            start = self._workload.model("")
+            change = {name: namespace(start[name]).zeros_like(start[name]) for name in self._trainer.layout.trained}
+        return noised(change, self._context, self._spec.noise_multiplier * privacy.clip / per_round)
 
     def _combined(self, arrivals: Iterator[Arrival], air: Any, state: ModelState, cell: int = 0) -> ModelState:
-        with Naming(self._played.round):
-            if air is None:
-                return self._server.aggregate(arrivals, self._context, state)
-            noise = generator(self._context.seed, Purpose.RECEIVER_NOISE, self._played.round, cell)
-            change, self.measures["sum_error"] = sum_in_the_air(arrivals, air[0], air[1], noise)
-            return change
+        if air is None:
+            return self._server.aggregate(arrivals, self._context, state)
+        scenario, (factors, noise) = self._spec.scenario, air
+        rng = generator(self._context.seed, Purpose.RECEIVER_NOISE, self._played.round, cell)
+        if (groups := self._played.group) is not None:
+            sums, errors = zip(*sums_of_groups(list(arrivals), groups, factors, noise, rng), strict=True)
+            self.measures["sum_error"] = float(np.median([*filter(math.isfinite, errors)] or [math.nan]))
+            return self._server.aggregate(sums, self._context, state)
+        is_private = Trait.SUMS_PRIVATELY in self._traits
+        share, scale = (len(factors) / scenario.network.per_round, scenario.privacy.clip) if is_private else (1, None)
+        change, self.measures["sum_error"] = sum_in_the_air(arrivals, share * factors, share * noise, rng, scale)
+        return change
 
     @np.errstate(**QUIET)
     def step(self, change: ModelState) -> None:
@@ -136,7 +198,8 @@ class Learner:
                 self._sent(work, self._take(work, self._clients)[1], False)
             model_state = self._stepped(model_state, change) if change else model_state
         self._record(self._scores)
-        if (self._arrived and not math.isfinite(self.train_loss)) or (change and has_nan(model_state)):
+        is_unsound = self._arrived and not math.isfinite(self.train_loss) and Trait.ROBUST not in self._traits
+        if is_unsound or (change and has_nan(model_state)):
             culprits = labels_of(np.array(self._culprits, dtype=np.int64), self._spec.fleet.names)
             raise diverged_in_training(self._played.round, self._spec.scenario, culprits, len(self._arrived))
         state.server = self._workload.close(self._played.in_flight, bool(self._arrived), self._server_state)
@@ -150,7 +213,7 @@ class Learner:
     def _completed(self, start: ModelState, trained: ModelState, buffers: ModelState) -> ModelState:
         new = trained | {name: as_type_of(start[name], mean) for name, mean in buffers.items()}
         new |= {alias: as_type_of(new[name], new[name] * 1) for alias, name in self._trainer.layout.aliases.items()}
-        return {name: new[name] for name in start}
+        return {name: start[name] if name in self._trainer.layout.personal else new[name] for name in start}
 
     def _groups(self, clients: Ints, cell: Ints | None) -> Ints:
         """Those of one group begin from one model, and are averaged with each other. With one server, that is all."""
@@ -200,6 +263,9 @@ class Learner:
             self.reports["update_norm"][place] = _norm(change)
         if not math.isfinite(update.loss) or update.has_nan or has_nan(update.model_state):
             self._culprits.append(work.client)
+        if personal := all_on_host({name: update.model_state.pop(name) for name in self._trainer.layout.personal}):
+            put_under(kept := dict(self._clients.get(work.client, {})), PERSONAL, personal)
+            self._clients[work.client] = kept
         for name in update.model_state.keys() - self._trainer.layout.aliases.keys():
             self._add_buffer(int(self._group[place]), name, update.model_state[name], share)
         if update.state or work.client in self._clients:
@@ -208,6 +274,13 @@ class Learner:
         for name, value in update.message.items():
             before, of_all = self._server_state.get(SHARED + name, 0), update.samples / int(self._trainer.samples.sum())
             self._server_state[SHARED + name] = (before + of_all * value[None]).reshape(value.shape)
+
+    def _note_failure(self, place: int, work: Assignment, update: Update, share: float) -> None:
+        """A robust rule leaves this update out, so the buffers that came with it count as unchanged."""
+        self._state.engines.add(update.engine)
+        start, layout = self._workload.model(work.source), self._trainer.layout
+        for name in update.model_state.keys() - {*layout.aliases, *layout.personal}:
+            self._add_buffer(int(self._group[place]), name, start[name], share)
 
     def _add_buffer(self, group: int, name: str, value: Any, share: float) -> None:
         xp, sums = namespace(value), self._buffers.setdefault(group, {})
@@ -231,7 +304,15 @@ class Learner:
         return self._scored(model_state, len(rows)) if is_due else None
 
     def _scored(self, model_state: ModelState, round_: int | None) -> Callable[[], dict[str, float]]:
-        return self._trainer.evaluate(model_state, round_)
+        of_server = self._trainer.evaluate(model_state, round_)
+        if not self._trainer.own_tests:
+            return of_server
+        of_clients = self._trainer.evaluate_clients(model_state, self._state.clients, self._weakest_first)
+        return lambda: found | of_clients() if math.isfinite((found := of_server())["loss"]) else found
+
+    @functools.cached_property
+    def _weakest_first(self) -> Ints:
+        return self._spec.fleet.weakest_first(len(self._trainer.samples))
 
     def _record(self, wait: Callable[[], dict[str, float]] | None) -> None:
         if wait:

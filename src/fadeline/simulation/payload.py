@@ -28,11 +28,16 @@ class Payload:
         return {name: value for name, value in state.items() if name != "_encoding"}
 
     def bits(self, given_bits: Any) -> Any:
-        """A payload that is given is one in float32, and shrinks by the factor that the model's does."""
-        if given_bits is not None and not self._is_encoded:
+        """A payload that is given is the whole model's in float32, and shrinks by the factor that the model's does."""
+        if given_bits is not None and not (self._is_encoded or self._scenario.learning.personal):
             return given_bits * self.factor
         bits = self.under(self._scenario.client_settings)
-        return bits if given_bits is None else given_bits * (bits / self._plain_bits)
+        return bits if given_bits is None else given_bits * (bits / (self._plain_bits + self._layout.personal_bits))
+
+    @property
+    def compression(self) -> float:
+        """An upload's size over that of a download."""
+        return self.under(self._scenario.client_settings) / self._plain_bits / self.factor if self._is_encoded else 1.0
 
     def under(self, settings: Mapping[str, float]) -> float:
         """For a client with these settings."""

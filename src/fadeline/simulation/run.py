@@ -1,7 +1,7 @@
 """One run, a round at a time. `run`, a cluster, the Gymnasium environment and a user's own loop all drive it.
 
 channel.draw -> ChannelState -> access.view -> scheme -> Allocation -> referee (access.rate_bps) -> Transfers
-engine.train -> the user's stages -> encoding -> Arrival -> aggregator -> optimizer -> the next model
+engine.train -> attack -> the user's stages -> clip, noise -> encoding -> Arrival -> aggregator -> optimizer
 """
 
 from collections.abc import Generator, Iterator
@@ -38,6 +38,7 @@ class Run:
         """The second line above. A round that would end past the time budget does not count, and has no outcome."""
         if self._ends_past_the_budget(played.ends_s):
             return None
+        self.radio.settle(played)
         if learner := self._learner:
             learner.train(played)
             yield False

@@ -12,6 +12,7 @@ from fadeline.scenario.parts import access_for, check_together
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scenario.schema import Scenario
 from fadeline.scheduling.gossip import graph_of
+from fadeline.scheduling.ledger import check_privacy
 from fadeline.scheduling.pilot import check_pilot
 from fadeline.scheduling.topology import backhaul_s
 from fadeline.schemes import CellsView, StatisticalView, View
@@ -54,6 +55,8 @@ def specs_of(point: Scenario, schemes: Sequence[Scheme], trained: bool, inputs: 
         check_size(point, channel, point.rule("radio.access", shared[1]).subchannels or 1)
     for spec in specs:
         _check_backhaul(spec, inputs)
+        if Trait.PRIVATE in spec.traits:
+            check_privacy(spec)
     if specs and Trait.NO_SERVER in point.traits:
         graph_of(specs[0])
     return specs

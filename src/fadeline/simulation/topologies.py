@@ -13,8 +13,7 @@ from fadeline.aggregation.mixing import mixing_weights
 from fadeline.aggregation.states import put_under, under
 from fadeline.arrays import Ints, ModelState, all_on_host, namespace
 from fadeline.scenario.run_spec import RunSpec
-from fadeline.scheduling.protocol import Naming
-from fadeline.simulation.learner import QUIET, Learner, as_type_of
+from fadeline.simulation.learner import Learner, as_type_of
 from fadeline.simulation.workload import EDGE, OWN_MODEL
 from fadeline.store.state import RunState
 from fadeline.traits import Trait
@@ -51,8 +50,7 @@ class Tiers(Learner):
     def _samples_of(self, group: int) -> Ints:
         return self._trainer.samples if self._cells is None else self._trainer.samples * (self._cells == group)
 
-    @np.errstate(**QUIET)
-    def aggregate(self, arrivals: Iterator[Arrival]) -> ModelState:
+    def _aggregated(self, arrivals: Iterator[Arrival]) -> ModelState:
         """Steps the edges. In the cloud's rounds it returns their mean change, and otherwise nothing."""
         played, server, errors = self._played, self._server_state, list[Any]()
         for cell, own in itertools.groupby(arrivals, lambda arrival: arrival.cell):
@@ -79,7 +77,7 @@ class Tiers(Learner):
                     xp = namespace(value)
                     moved = xp.where(value == cloud[name], xp.zeros_like(value), value - cloud[name])
                     change[name] = change.get(name, 0) + share * float(heard) * moved
-                elif name not in self._trainer.layout.aliases:
+                elif name not in (*self._trainer.layout.aliases, *self._trainer.layout.personal):
                     self._add_buffer(0, name, value, share)
         put_under(server, EDGE, {})
         return change
@@ -105,15 +103,13 @@ class Peers(Learner):
     def _source(self, group: int) -> str:
         return f"{OWN_MODEL}{group}"
 
-    @np.errstate(**QUIET)
-    def aggregate(self, arrivals: Iterator[Arrival]) -> ModelState:
+    def _aggregated(self, arrivals: Iterator[Arrival]) -> ModelState:
         """Returns the mean model in full, which takes the place of a server's step."""
         trained, played = [], self._played
-        with Naming(played.round):
-            for arrival in arrivals:
-                start = self._workload.model(self._source(arrival.client))
-                stepped = {name: as_type_of(start[name], start[name] + value) for name, value in arrival.update.items()}
-                trained.append(all_on_host(self._completed(start, stepped, self._buffers.pop(arrival.client, {}))))
+        for arrival in arrivals:
+            start = self._workload.model(self._source(arrival.client))
+            stepped = {name: as_type_of(start[name], start[name] + value) for name, value in arrival.update.items()}
+            trained.append(all_on_host(self._completed(start, stepped, self._buffers.pop(arrival.client, {}))))
         assert played.neighbours is not None
         order = np.flatnonzero(played.active)[np.argsort(played.arrived)]
         clients = played.clients[order]

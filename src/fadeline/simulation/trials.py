@@ -7,11 +7,12 @@ import numpy as np
 from fadeline.aggregation.stages import Stages
 from fadeline.aggregation.states import check_room
 from fadeline.arrays import ModelState
+from fadeline.data.datasets import Dataset
 from fadeline.errors import HookError, InputError
 from fadeline.scenario.schema import Scenario
 from fadeline.simulation.inputs import Inputs
 from fadeline.store.state import check_metrics
-from fadeline.training.jobs import Job, factors_of
+from fadeline.training.jobs import Job, ParameterLayout, TrainingSetup, factors_of, keeps_model
 from fadeline.traits import Trait
 from fadeline.usercode.sources import is_users
 
@@ -38,6 +39,7 @@ def check_training(scenario: Scenario, inputs: Inputs) -> None:
         raise InputError(
             "Under radio.access = aircomp only the updates are summed, so learning.algorithm can send no message."
         )
+    _check_roles(scenario, layout, setup, dataset)
     context = trial_context(scenario)
     if Trait.KEEPS_CLIENT_STATE in traits:
         stages = Stages(scenario, layout, hooks)
@@ -47,7 +49,7 @@ def check_training(scenario: Scenario, inputs: Inputs) -> None:
         terms = learning.proximal, learning.momentum, learning.weight_decay
         kept |= trial_round(setup, dataset, Job(np.arange(0), [], 0.01, 0, *terms, context=context)).state
     clients = min(network.clients, scenario.rounds * max(network.per_round, network.buffer or 0))
-    kept_bytes = sum(value.nbytes for value in kept.values())
+    kept_bytes = sum(value.nbytes for value in kept.values()) + layout.personal_bits // 8
     if Trait.NO_SERVER in traits:  # a round holds each model as it was, as it is trained, and as it is mixed
         if factors_of(setup.algorithm)[0] > 1:
             raise InputError(
@@ -55,3 +57,28 @@ def check_training(scenario: Scenario, inputs: Inputs) -> None:
             )
         kept_bytes, clients = kept_bytes + (layout.parameter_bits + layout.buffer_bits) // 8, network.clients
     check_room(kept_bytes, clients)
+
+
+def _check_roles(scenario: Scenario, layout: ParameterLayout, setup: TrainingSetup, dataset: Dataset) -> None:
+    """What privacy, attacks, robust rules and personal models need of the model and the data."""
+    from fadeline.training.personal import own_tests
+
+    traits, learning = scenario.traits, scenario.learning
+    if Trait.PRIVATE in traits and layout.buffers:
+        remedy = "Set learning.norm to group" if learning.model == "fashion-cnn" else "Use GroupNorm for BatchNorm"
+        raise InputError(
+            f"The buffer {layout.buffers[0]} follows a client's data, as BatchNorm's statistics do, and privacy does "
+            f"not protect it. {remedy}, or keep that layer with each client through learning.personal."
+        )
+    if Trait.PRIVATE in traits and factors_of(setup.algorithm)[0] > 1:
+        raise InputError("learning.algorithm sends a message beside the update, which privacy does not protect.")
+    if {Trait.PRIVATE, Trait.ROBUST} & traits and (names := layout.complex_parameters):
+        raise InputError(f"Privacy and the robust rules are for real numbers, but {names[0]} is complex.")
+    if Trait.ROBUST in traits and factors_of(setup.algorithm)[0] > 1:
+        raise InputError("learning.algorithm sends a message, which would get past the robust server.aggregation.")
+    if Trait.FLIPS_LABELS in traits and (learning.task == "regression" or dataset.train.labels.dtype.kind != "i"):
+        raise InputError("attack.kind = label-flip needs labels that are classes.")
+    if layout.personal or keeps_model(setup.algorithm):
+        if Trait.NO_SERVER in traits:
+            raise InputError("Under topology.kind = gossip every model is a client's own, so none is personal besides.")
+        own_tests(dataset, [], learning.use_client_ids, 0)

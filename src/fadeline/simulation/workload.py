@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fadeline.aggregation.stages import has_nan
-from fadeline.aggregation.states import SHARED, under
+from fadeline.aggregation.states import PERSONAL, SHARED, under
 from fadeline.arrays import ModelState, namespace
 from fadeline.store.state import RunState
 from fadeline.training.jobs import Assignment, Update
@@ -33,8 +33,13 @@ class Workload:
 
     def start(self, assignments: Sequence[Assignment], states: dict[int, ModelState]) -> None:
         new = [each for each in assignments if each[:2] not in self._started and each[:2] not in self._held]
-        for (staleness, source), group in itertools.groupby(new, lambda each: (each.staleness, each.source)):
+        is_personal = bool(self._trainer.layout.personal)
+        for (staleness, source, _), group in itertools.groupby(
+            new, lambda each: (each.staleness, each.source, is_personal and each.client)
+        ):
             some, (model_state, shared) = list(group), self._downloaded(staleness, source)
+            if own := under(states.get(some[0].client, {}), PERSONAL):
+                model_state = model_state | self._trainer.backend.place(own)
             futures = self._trainer.train(model_state, some, states, shared)
             self._started |= zip((each[:2] for each in some), futures, strict=True)
 

@@ -56,7 +56,7 @@ class StoredStudy:
 
     def records(self) -> list[dict[str, Any]]:
         """One plain object for each run, as `fadeline run --json` prints it."""
-        rows = []
+        rows, is_private = [], "epsilon" in self.logged
         for entry, record in zip(self._entries, self._records, strict=True):
             if record is None:
                 why = self._errors.get(entry.folder, "Unfinished. The same command resumes it.")
@@ -75,6 +75,7 @@ class StoredStudy:
                 "time_budget_s": None if record["rounds"] == entry.rounds else entry.time_budget_s,
             }
             own = {f"final_{name}": record.get("final_scores", {}).get(name) for name in self.scores}
+            own |= {"epsilon": record.get("epsilon")} if is_private else {}
             tail = {"folder": str(self.folder / entry.folder), "error": record["error"], "method": entry.label}
             rows.append(head | {name: record.get(name) for name in _OUTCOMES} | own | tail)
         return rows
@@ -83,7 +84,7 @@ class StoredStudy:
     def runs(self) -> pd.DataFrame:
         """A row for each run, with its final values."""
         table = pd.DataFrame([record | record["varied"] for record in self.records()])
-        own = [f"final_{name}" for name in self.scores]
+        own = [*(f"final_{name}" for name in self.scores), *["epsilon"] * ("epsilon" in self.logged)]
         table = table.astype(dict.fromkeys([*_OUTCOMES, "time_budget_s", *own], float) | {"rounds": "Int64"})
         return table[
             ["scheme", "seed", *self.varied, "rounds", *_OUTCOMES, "time_budget_s", "folder", "error", "method", *own]

@@ -45,6 +45,9 @@ class Architecture:
     source: SourceFunction | None = None
     tokens: bool = False
     examples: NDArray[Any] | None = field(default=None, compare=False)
+    norm: str = "batch"
+    personal: tuple[str, ...] = ()
+    """Patterns of the names that stay with each client."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class ParameterLayout:
     constants: tuple[str, ...] = ()
     statistics_bits: int = 0
     frozen: tuple[str, ...] = ()
+    personal: tuple[str, ...] = ()
+    """They stay with each client, and are in none of the above. An upload is `personal_bits` shorter for it."""
+    personal_bits: int = 0
+    buffers: tuple[str, ...] = ()
+    """Those that are sent."""
 
     @property
     def parameters(self) -> int:
@@ -98,6 +106,7 @@ class TrainingSetup:
     """The tensors that stay in the engine's model, which is built with `seed`. Together they have this `checksum`."""
     seed: int = 0
     checksum: int = 0
+    algorithm_options: tuple[tuple[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -175,6 +184,10 @@ class Engine(Protocol):
 def code_of(choice: Choice) -> tuple[Any, dict[str, Any]]:
     """With the options that it takes."""
     return (pkgutil.resolve_name(choice), {}) if isinstance(choice, str) else (choice.load(), dict(choice.options))
+
+
+def keeps_model(algorithm: Choice | None) -> bool:
+    return bool(algorithm and getattr(code_of(algorithm)[0], "keeps_model", False))
 
 
 def factors_of(algorithm: Choice | None) -> tuple[float, float]:

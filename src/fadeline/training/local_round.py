@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from fadeline.aggregation.states import checked_state, like_update
+from fadeline.aggregation.states import OWN_COPY, checked_state, like_update, put_under, under
 from fadeline.arrays import ModelState
 from fadeline.data.datasets import Samples
 from fadeline.errors import FadelineError, HookError
@@ -18,7 +18,7 @@ from fadeline.training.calling import Batch
 from fadeline.training.engines.native.engine import NativeEngine
 from fadeline.training.engines.plain import PlainEngine
 from fadeline.training.engines.tuned import TunedEngine
-from fadeline.training.jobs import Engine, Job, TrainingSetup, Update, code_of, factors_of
+from fadeline.training.jobs import Engine, Job, TrainingSetup, Update, code_of, factors_of, keeps_model
 from fadeline.training.models import layout_of
 from fadeline.training.tasks import CONTEXT
 from fadeline.usercode.hooks import keywords_for
@@ -33,6 +33,9 @@ class LocalRound:
     server's, which adds each `message` to it, times the client's share of all samples. All are dicts of NumPy arrays.
     `client`, `round` and `rng` are those of a `Context`. A change of `learning_rate` before `sgd` takes effect.
 
+    `own_model` is a model that the client keeps and is scored on, if the algorithm has the attribute `keeps_model`.
+    It is empty at first, and `train` takes it further.
+
     The client is charged for `steps` batches. An algorithm that does more must declare a `compute_factor`.
     """
 
@@ -44,6 +47,9 @@ class LocalRound:
         self.state, self.shared = (
             {name: value.copy() for name, value in each.items()} for each in (job.state, job.shared)
         )
+        self.own_model, self._keeps_model = under(self.state, OWN_COPY), keeps_model(setup.algorithm)
+        put_under(self.state, OWN_COPY, {})
+        self._personal = layout_of(setup.architecture).personal
         self.message: ModelState = {}
         self.learning_rate, self._context = job.learning_rate, job.context.of("learning.algorithm", self.state)
         self.client, self.round, self.rng = job.context.client, job.context.round, self._context.rng
@@ -78,21 +84,31 @@ class LocalRound:
 
         `correction` has something to add to each parameter's gradient in every step.
         """
+        self._update = self._trained(self._model_state, correction, self._job.proximal)
+        self._end, self._unread = {name: self._update.model_state[name] for name in self.start}, set()
+        return self._end
+
+    def train(
+        self, model: Mapping[str, Any], correction: Mapping[str, Any] | None = None, proximal: float = 0.0
+    ) -> ModelState:
+        """The same batches from other weights, which is no part of the update. Returns that model, with its buffers.
+
+        What `model` leaves out is the downloaded model's. `proximal` pulls it towards where it began.
+        """
+        if unknown := model.keys() - self._model_state.keys():
+            raise ValueError(f"the model has {unknown.pop()}, which is no tensor that training changes")
+        return self._trained({**self._model_state, **model}, correction, proximal).model_state
+
+    def _trained(self, model_state: ModelState, correction: Mapping[str, Any] | None, proximal: float) -> Update:
         if correction is not None and (unknown := correction.keys() - self.start.keys()):
             raise ValueError(f"the correction has {unknown.pop()}, which is no trained parameter")
-        whole = (
-            None
-            if correction is None
-            else {
-                name: np.array(np.broadcast_to(correction.get(name, 0), value.shape), value.dtype)
-                for name, value in self.start.items()
-            }
-        )
-        job = replace(self._job, correction=whole, learning_rate=float(self.learning_rate))
-        self._update = self._engine.train(self._model_state, *self._data, job)
-        self._end = {name: self._update.model_state[name] for name in self.start}
-        self._samples, self._unread = self._samples + sum(map(len, job.batches)), set()
-        return self._end
+        whole = correction and {
+            name: np.array(np.broadcast_to(correction.get(name, 0), model_state[name].shape), model_state[name].dtype)
+            for name in (*self.start, *self._personal)
+        }
+        job = replace(self._job, correction=whole or None, learning_rate=float(self.learning_rate), proximal=proximal)  # type: ignore[arg-type]
+        self._samples += sum(map(len, job.batches))
+        return self._engine.train(model_state, *self._data, job)
 
     @functools.cached_property
     def model(self) -> nn.Module:
@@ -146,6 +162,12 @@ class LocalRound:
                 f"it trained {work:.6g} times as much as the client was charged for. Give it an attribute "
                 f"compute_factor of at least {work:.6g}"
             )
+        if self.own_model and not self._keeps_model:
+            raise ValueError(
+                "it set own_model, which is kept and scored only if it has an attribute keeps_model = True"
+            )
+        shapes = {name: self._model_state[name] for name in self.own_model if name in self._model_state}
+        put_under(self.state, OWN_COPY, like_update(self.own_model, shapes, "for own_model, it"))
         state, message = (checked_state(each, "it") for each in (self.state, self.message))
         size = sum(value.size for value in message.values()) / sum(value.size for value in self.start.values())
         if 1 + size > factors[0] + 1e-9:
@@ -165,6 +187,7 @@ def train_client(engine: Engine, setup: TrainingSetup, model_state: ModelState, 
         if setup.algorithm is None:
             return replace(engine.train(model_state, inputs, labels, job), samples=len(samples))
         local, (code, options) = LocalRound(engine, setup, model_state, (inputs, labels), job), code_of(setup.algorithm)
+        options = options | dict(setup.algorithm_options)
         name = setup.algorithm if isinstance(setup.algorithm, str) else f"{setup.algorithm.path}:{setup.algorithm.name}"
         stack.enter_context(seeded(job.dropout_key, getattr(engine, "device", None)))
         try:

@@ -4,7 +4,8 @@ import copy
 import functools
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -42,14 +43,17 @@ def mnist_cnn(architecture: Architecture) -> nn.Module:
 
 
 def fashion_cnn(architecture: Architecture) -> nn.Module:
+    def norm(size: int) -> nn.Module:
+        return nn.BatchNorm2d(size) if architecture.norm == "batch" else nn.GroupNorm(math.gcd(2, size), size)
+
     channels, height, width = architecture.shape
     return _sequence(
         conv1=nn.Conv2d(channels, architecture.width, 3, padding=1),
-        norm1=nn.BatchNorm2d(architecture.width),
+        norm1=norm(architecture.width),
         relu1=nn.ReLU(),
         pool1=nn.MaxPool2d(2),
         conv2=nn.Conv2d(architecture.width, 64, 3),
-        norm2=nn.BatchNorm2d(64),
+        norm2=norm(64),
         relu2=nn.ReLU(),
         pool2=nn.MaxPool2d(2),
         flatten=nn.Flatten(),
@@ -163,19 +167,72 @@ def layout_of(architecture: Architecture) -> ParameterLayout:
     frozen, constants = (
         tuple(n for n in still if isinstance(state[n], nn.Parameter) == kind) for kind in (True, False)
     )
-    sent_bits = {id(tensor): 8 * tensor.nbytes for name, tensor in others.items() if name not in still}
+    changing = {name: tensor for name, tensor in state.items() if name not in still}
+    personal = _matching(architecture, changing)
+    trained = {name: shape for name, shape in trained.items() if name not in personal}
+    aliases = {alias: name for alias, name in aliases.items() if alias not in personal}
+    if not trained:
+        raise InputError("learning.personal matches every trained parameter, so nothing would be sent.")
     norms = [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
-    statistics_bits = sum(sent_bits.get(id(tensor), 0) for layer in norms for tensor in layer.buffers())
-    return ParameterLayout(
-        trained, aliases, sum(sent_bits.values()), complex_parameters, constants, statistics_bits, frozen
-    )
+    statistics = {id(tensor) for layer in norms for tensor in layer.buffers()}
+    buffers = tuple(name for name in others if name in changing and name not in personal)
+
+    def bits(chosen: Iterable[str], is_statistic: bool | None = None) -> int:
+        tensors = {id(state[name]): state[name] for name in chosen}
+        return sum(8 * each.nbytes for at, each in tensors.items() if is_statistic in (None, at in statistics))
+
+    shared = tuple(name for name in complex_parameters if name in trained), constants, bits(buffers, True), frozen
+    return ParameterLayout(trained, aliases, bits(buffers), *shared, personal, bits(personal, False), buffers)
+
+
+def _matching(architecture: Architecture, tensors: dict[str, torch.Tensor]) -> tuple[str, ...]:
+    """A pattern also takes all that is inside a layer which it names, and a tied tensor under all its names."""
+    chosen = set[int]()
+    for pattern in architecture.personal:
+        found = {id(tensor) for name, tensor in tensors.items() if fnmatchcase(f"{name}.", f"{pattern}.*")}
+        if not found:
+            layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in tensors))
+            raise InputError(
+                f"In learning.personal, {pattern!r} matches nothing that {architecture.model} trains. Its layers "
+                f"are {', '.join(layers if len(layers) < 13 else [*layers[:6], '...', *layers[-6:]])}."
+            )
+        chosen |= found
+    return tuple(name for name, tensor in tensors.items() if id(tensor) in chosen)
+
+
+@functools.lru_cache(maxsize=16)
+def flops_of(architecture: Architecture) -> float:
+    """One sample's forward and backward pass, by PyTorch's counter of matrix products, convolutions and attention.
+
+    Fused kernels are turned off, since the counter does not know them all.
+    """
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    model, inputs, counter = build_model(architecture).train(), _examples(architecture), FlopCounterMode(display=False)
+    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        with seeded(0), sdpa_kernel(SDPBackend.MATH), counter:
+            outputs_of(model, batch_of(inputs.copy())).sum().backward()
+    except Exception as error:
+        raise InputError(f"The work of {architecture.model} cannot be counted: {describe_failure(error)}") from error
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
+    if not counter.get_total_flops():
+        raise InputError(f"PyTorch counts no work in {architecture.model}. Give compute.cycles_per_sample as a number.")
+    return counter.get_total_flops() / len(inputs)
+
+
+def _examples(architecture: Architecture) -> Any:
+    """Made-up inputs stand in for built-in data."""
+    if architecture.examples is not None:
+        return architecture.examples
+    return np.random.default_rng(0).standard_normal((_TRIAL_SAMPLES, *architecture.shape), np.float32)
 
 
 def _unchanged(model: nn.Module, architecture: Architecture, tensors: dict[str, torch.Tensor]) -> tuple[str, ...]:
-    """Those that a few batches in training mode leave as they were. Made-up inputs stand in for built-in data."""
-    before, inputs = {name: checksum([tensor]) for name, tensor in tensors.items()}, architecture.examples
-    if inputs is None:
-        inputs = np.random.default_rng(0).standard_normal((_TRIAL_SAMPLES, *architecture.shape), np.float32)
+    """Those that a few batches in training mode leave as they were."""
+    before, inputs = {name: checksum([tensor]) for name, tensor in tensors.items()}, _examples(architecture)
     try:
         with seeded(0):
             for _ in range(_TRIAL_BATCHES):

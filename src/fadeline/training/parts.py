@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fadeline.errors import HookError
-from fadeline.keys import Count, ForTraining, KeyGroup, Positive
+from fadeline.keys import Count, ForTraining, KeyGroup, NonNegative, Positive
 from fadeline.part import Part
 from fadeline.traits import Trait
 from fadeline.usercode.hooks import Hook
@@ -20,6 +20,10 @@ from fadeline.usercode.hooks import Hook
 class ScheduleOptions(KeyGroup):
     decay: ForTraining[Annotated[Positive, Field(le=1)]] = 0.1
     decay_rounds: ForTraining[Count] = 100
+
+
+class DittoOptions(KeyGroup):
+    ditto_lambda: ForTraining[Annotated[NonNegative, Field(le=1e30)]] = 1.0
 
 
 def exponential(round_: int, options: ScheduleOptions) -> float:
@@ -61,6 +65,7 @@ PARTS = (
         traits=(*_STATE, Trait.SENDS_MESSAGE),
         refuses={Trait.LOCAL_MOMENTUM: "The control variates of {part} hold only for plain steps. Leave out {other}."},
     ),
+    Part("learning.algorithm", "ditto", "fadeline.training.ditto:Ditto", DittoOptions, _STATE),
     Part("learning.algorithm", "file.py:step", None, traits=_STATE),
     Part("learning.schedule", "constant", None),
     *(Part("learning.schedule", rule.__name__, rule, ScheduleOptions) for rule in (exponential, step, cosine)),

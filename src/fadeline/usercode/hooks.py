@@ -14,7 +14,7 @@ Hooks = Mapping[str, SourceFunction]
 """The user's own code, by the scenario key that names it. Stages are numbered, as in `upload.stages[0]`."""
 _METHODS = ("__call__", "rate_bps", "check", "cancels", "loss", "metrics")
 _OURS = {"self", "context", "rng", "state", "delivered", "memory", "shape", "classes", "client", "time_s"}
-_OURS |= {"positions", "update", "arrivals", "allocation", "channel", "sending", "view", "outputs", "labels"}
+_OURS |= {"positions", "honest", "update", "arrivals", "allocation", "channel", "sending", "view", "outputs", "labels"}
 
 
 def parameters_of(code: Any) -> dict[str, inspect.Parameter]:

@@ -1,0 +1,145 @@
+"""Aggregators that a share of hostile updates cannot move far. Every update counts the same, whatever its samples.
+
+They hold all the updates once, and work through them a few values at a time, so they need little more memory than that.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from fadeline.aggregation.aggregators import Arrival, Mean
+from fadeline.aggregation.attacks import USUAL_SHARE, count_of
+from fadeline.arrays import Floats, ModelState, namespace, on_host
+from fadeline.errors import InputError
+from fadeline.keys import KeyGroup, NonNegative
+from fadeline.part import Part
+from fadeline.traits import Trait
+from fadeline.usercode.context import Context
+
+if TYPE_CHECKING:
+    from fadeline.scenario.schema import Scenario
+
+_AT_ONCE, _MOST_STEPS = 2**18, 1000
+
+
+class RobustOptions(KeyGroup):
+    hostile_share: Annotated[NonNegative, Field(le=1)] = USUAL_SHARE
+
+
+@dataclass
+class Robust(Mean):
+    """An update that is not finite is left out, and counts as one of the hostile ones that are expected."""
+
+    options: RobustOptions | None = None
+
+    def weights(self, arrived: Any, samples: Any, network: Any, state: ModelState) -> Floats:
+        """Those with which a group adds up in the air."""
+        return np.asarray(samples[arrived] / samples[arrived].sum())
+
+    def __call__(self, arrivals: Iterable[Arrival], context: Context) -> ModelState:
+        every = list(arrivals)
+        updates = [each.update for each in every if is_finite(each.update)]
+        expected = count_of(self.options.hostile_share, sum(each.members for each in every)) if self.options else 0
+        if not updates:
+            return {name: namespace(value).zeros_like(value) for name, value in every[0].update.items()}
+        return self.combine(updates, max(expected - (len(every) - len(updates)), 0))
+
+    def combine(self, updates: Sequence[ModelState], hostile: int) -> ModelState:
+        raise NotImplementedError
+
+
+class TrimmedMean(Robust):
+    """Value by value, the mean without the f highest and the f lowest (Yin et al., ICML 2018)."""
+
+    def combine(self, updates: Sequence[ModelState], hostile: int) -> ModelState:
+        cut, found = min(hostile, (len(updates) - 1) // 2), {}
+        for name, first in updates[0].items():
+            xp = namespace(first)
+            kept = (xp.sort(each, axis=1, stable=False)[:, cut : len(updates) - cut] for each in _blocks(updates, name))
+            found[name] = xp.reshape(xp.concat([xp.mean(each, axis=1) for each in kept]), first.shape)
+        return found
+
+
+class Median(TrimmedMean):
+    def combine(self, updates: Sequence[ModelState], hostile: int) -> ModelState:
+        return super().combine(updates, len(updates))
+
+
+class Krum(Robust):
+    """The update with the least sum of squared distances to its n - f - 2 nearest (Blanchard et al., NeurIPS 2017)."""
+
+    def combine(self, updates: Sequence[ModelState], hostile: int) -> ModelState:
+        products, count = _inner_products(updates), len(updates)
+        nearest = max(count - min(hostile, max(count - 3, 0) // 2) - 2, 1)
+        distances = np.sort(np.diag(products) + np.diag(products)[:, None] - 2 * products, axis=1)
+        return updates[int(distances[:, 1 : nearest + 1].sum(axis=1).argmin())]
+
+
+class GeometricMedian(Robust):
+    """The point with the least sum of distances. Weiszfeld's steps need only the updates' inner products."""
+
+    def combine(self, updates: Sequence[ModelState], hostile: int) -> ModelState:
+        products = _inner_products(updates)
+        squares = np.diag(products)
+        least = 1e-14 * squares + 1e-200  # a squared distance below this is rounding
+        weights = np.median(np.maximum(squares + squares[:, None] - 2 * products, least), axis=1) ** -0.5
+        for _ in range(_MOST_STEPS):
+            shares = weights / weights.sum()
+            weights = np.maximum(shares @ products @ shares - 2 * products @ shares + squares, least) ** -0.5
+            if np.allclose(weights / weights.sum(), shares, rtol=1e-9, atol=0):
+                break
+        pairs = list(zip(shares.tolist(), updates, strict=True))
+        return {name: sum(share * update[name] for share, update in pairs) for name in updates[0]}
+
+
+def is_finite(update: ModelState) -> bool:
+    return all(bool(namespace(value).all(namespace(value).isfinite(value))) for value in update.values())
+
+
+def _blocks(updates: Sequence[ModelState], name: str) -> Iterator[Any]:
+    """One tensor of all the updates, in parts of [values, updates]."""
+    xp, size, step = namespace(updates[0][name]), math.prod(updates[0][name].shape), -(-_AT_ONCE // len(updates))
+    flat = [xp.reshape(update[name], (size,)) for update in updates]
+    return (xp.stack([each[first : first + step] for each in flat], axis=1) for first in range(0, size or 1, step))
+
+
+def _inner_products(updates: Sequence[ModelState]) -> Floats:
+    xp = namespace(next(iter(updates[0].values())))
+    wide = (xp.astype(block, xp.float64) for name in updates[0] for block in _blocks(updates, name))
+    return on_host(sum(block.T @ block for block in wide))
+
+
+def _needing(spare: int) -> Any:
+    """The check that a whole cohort has twice as many updates as may be hostile, and so many more."""
+
+    def check(scenario: "Scenario", traits: Collection[Trait]) -> None:
+        hostile = count_of(scenario.server.hostile_share, count := scenario.network.per_round)
+        key = "network.per_round"
+        if Trait.SUMS_IN_THE_AIR in scenario.traits:
+            key, count = "aircomp.groups", scenario.aircomp.groups
+        elif Trait.HAS_BUFFER in scenario.traits:
+            key, count = "network.buffer", scenario.network.buffer_size
+            hostile = count_of(scenario.server.hostile_share, count)
+        if count < 2 * hostile + spare:
+            raise InputError(
+                f"server.aggregation = {scenario.server.aggregation} needs {2 * hostile + spare} updates to withstand "
+                f"{hostile} hostile ones, but {key} is {count}. Raise it, or lower server.hostile_share, which "
+                "follows attack.share."
+            )
+
+    return check
+
+
+_KEY = "server.aggregation"
+_ROBUST: dict[str, Any] = {"traits": (Trait.READS_UPDATES, Trait.ROBUST)}
+_ROBUST["ignores"] = {"network.staleness_exponent": "a robust rule weighs all updates alike"}
+PARTS = (
+    Part(_KEY, "median", Median, **_ROBUST),
+    Part(_KEY, "trimmed-mean", TrimmedMean, RobustOptions, check=_needing(1), **_ROBUST),
+    Part(_KEY, "krum", Krum, RobustOptions, check=_needing(3), **_ROBUST),
+    Part(_KEY, "geometric-median", GeometricMedian, **_ROBUST),
+)
