@@ -15,18 +15,20 @@ from .scheduling.candidates import Candidates as Candidates
 from .schemes import AirCompView as AirCompView
 from .schemes import Allocation as Allocation
 from .schemes import BlockView as BlockView
+from .schemes import CellsView as CellsView
 from .schemes import ConditionalView as ConditionalView
 from .schemes import InstantaneousView as InstantaneousView
 from .schemes import Outcome as Outcome
+from .schemes import SharedView as SharedView
 from .schemes import StatisticalView as StatisticalView
 from .schemes import View as View
 from .simulation.simulation import Simulation as Simulation
 from .simulation.spec import build_model as build_model
 from .study.plans import plan as plan
 from .study.running import run as run
+from .study.tuning import Tuning as Tuning
+from .study.tuning import tune as tune
 from .training.local_round import LocalRound as LocalRound
 from .usercode.context import Context as Context
 
 __version__: str
-from .schemes import CellsView as CellsView
-from .schemes import SharedView as SharedView

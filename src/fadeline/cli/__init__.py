@@ -11,6 +11,7 @@ from fadeline.cli import planning, studies, tracing
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(studies.run)
+app.command()(studies.tune)
 app.command()(planning.allocate)
 app.command()(planning.plan)
 app.command()(studies.report)

@@ -1,5 +1,6 @@
-"""`fadeline run`, `fadeline reproduce` and `fadeline report`."""
+"""`fadeline run`, `fadeline tune`, `fadeline reproduce` and `fadeline report`."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -67,6 +68,39 @@ def run(
             print(f"\n{Smoothing.of(outcome.results, loaded.report.smooth).of_endings}")
         print(f"\nReport: {outcome.results.folder / 'report.html'}")
     _exit_with(outcome.failures)
+
+
+def tune(
+    scenario: Annotated[str, typer.Argument(metavar="STUDY", help="A TOML file or a preset that has a [search].")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a folder under runs/.")] = None,
+    trials: Annotated[int, typer.Option(metavar="N", help="How many trials each method gets.")] = 20,
+    seeds: Annotated[int, typer.Option(metavar="N", help="How many seeds each trial is run on.")] = 1,
+    method: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Tune only this of the study's methods. Repeatable.")
+    ] = None,
+    settings: Settings = None,
+    cluster: Cluster = None,
+) -> None:
+    """Tune every method of a study alike, and write a study with the best values. The same command again resumes.
+
+    \b
+    Example:
+      fadeline tune study.toml --trials 12 --out tuning
+      fadeline run tuning/tuned.toml
+    """
+    with terminal.reporting():
+        from fadeline.scenario.schema import show_value
+        from fadeline.study import tuning
+
+        options = {"methods": method or None, "overrides": terminal.overrides(settings)}
+        found = tuning.tune(scenario, out=out, trials=trials, seeds=seeds, cluster=cluster, **options)  # type: ignore[arg-type]
+    keys = list(dict.fromkeys(key for values in found.best.values() for key in values))
+    rows = (
+        [label, *(show_value(key, own[key]) if key in own else "-" for key in keys)]
+        for label, own in found.best.items()
+    )
+    terminal.print_table(["method", *keys], rows)
+    print(f"\nTrials: {found.study.with_name('trials.csv')}\nNext: fadeline run {shlex.quote(str(found.study))}")
 
 
 def reproduce(

@@ -192,4 +192,4 @@ def _caption(lineup: Lineup, outcomes: Outcomes, measures: list[_Measure], key: 
     if columns & {"target_s", "target_j"}:
         text += f" Times are read from curves. {lineup.smoothing.of_curves}"
         text += f" The target is {outcomes.target_in_words}, and a dash means that some seed did not stay there."
-    return text
+    return " ".join([text, *lineup.tuning.split()])

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fadeline.errors import InputError
-from fadeline.report.labels import literal
+from fadeline.report.labels import for_page, literal
 from fadeline.report.smoothing import Smoothing
 from fadeline.report.statistics import interval_in_words, is_numeric
 from fadeline.report.summary import every_run
@@ -81,6 +81,22 @@ class Lineup:
         if self.options.interval == "none" or self.runs["seed"].nunique() == 1:
             return "No interval is given."
         return f"± gives {interval_in_words(self.options.interval)}."
+
+    @property
+    def tuning(self) -> str:
+        """How the methods were tuned, if any was, for the page and for a caption."""
+        methods, accounts = self.results.settings.get("methods", {}), dict[str | None, list[str]]()
+        for label in self.every["method"].unique():
+            accounts.setdefault(methods.get(label, {}).get("tuning"), []).append(for_page(self._names[label]))
+        sentences = (
+            f"{'Each method' if len(accounts) == 1 else ', '.join(labels)} was tuned with {account}."
+            if account and (len(accounts) == 1 or len(labels) == 1)
+            else f"Each of {', '.join(labels)} was tuned with {account}."
+            if account
+            else f"Not tuned in this way: {', '.join(labels)}."
+            for account, labels in accounts.items()
+        )
+        return " ".join(sentences) if any(accounts) else ""
 
     @property
     def scored_on(self) -> str:

@@ -89,7 +89,7 @@ class StudyReport:
         text += " Where seeds failed or are unfinished, the means are of the others." * bool(
             lineup.every["failed"].any()
         )
-        text += self._unequal_times
+        text += self._unequal_times + f" {lineup.tuning}".rstrip()
         if lineup.options.baseline != lineup.baseline:
             text += f" The baseline {lineup.options.baseline} has no finished run, so this report has no baseline."
         files = {"summary.csv": self._csv(summarize(self._results, lineup.every, self._interval))}

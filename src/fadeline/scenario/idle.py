@@ -32,7 +32,8 @@ def idle_keys(settings: Mapping[str, Any], methods: Sequence[Mapping[str, Any]] 
     if methods is None:
         methods = [*([{}] if settings["schemes"] else []), *settings["methods"].values()] or [{}]
     first, *others = (
-        _idle_in_sweep({**settings, **_as_set(own)}) | dict.fromkeys(own, "every method sets its own")
+        _idle_in_sweep({**settings, **_as_set(own)})
+        | dict.fromkeys(own.keys() - {"search"}, "every method sets its own")
         for own in methods
     )
     return {key: reason for key, reason in first.items() if all(key in other for other in others)}

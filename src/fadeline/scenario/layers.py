@@ -21,28 +21,30 @@ _RIVALS = (
 
 def checked_layer(layer: dict[str, Any], origin: str) -> dict[str, Any]:
     """One layer of settings, with only known keys and no two that exclude each other."""
-    if "vary" in layer:
-        if not isinstance(layer["vary"], Mapping):
-            raise InputError(f'{origin}vary must be a table, such as "network.deadline" = ["2 s", "5 s"].')
-        layer["vary"] = dict(flatten(dict(layer["vary"])))
+    for name in {"vary", "search"} & layer.keys():
+        if not isinstance(layer[name], Mapping):
+            raise InputError(f'{origin}{name} must be a table, such as "network.deadline" = ["2 s", "5 s"].')
+        layer[name] = dict(flatten(dict(layer[name])))
     if "methods" in layer:
         layer["methods"] = method_tables(layer["methods"], origin)
         for label, method in layer["methods"].items():
             with naming_method(label):
                 if not isinstance(method["scheme"], str):
                     raise InputError(f"{origin}its scheme must be a name. Give a Python object to run(methods=...).")
-                method |= checked_layer(own_settings(method), origin)
+                searched = {"search": method["search"]} if "search" in method else {}
+                method |= checked_layer(own_settings(method) | searched, origin)
     layer |= {
         key: None for key in layer if isinstance(layer[key], str) and (layer[key], defaults().get(key, 0)) == _UNSET
     }
     if isinstance(layer.get("schemes"), str):
         layer["schemes"] = [name.strip() for name in layer["schemes"].split(",")]
     layer |= {key: _named(key, value, origin) for key, value in layer.items()}
-    for key, values in layer.get("vary", {}).items():
-        if key in FILE_KEYS and isinstance(values, list | tuple):
-            layer["vary"][key] = [_named(key, value, origin) for value in values]
+    for lists in (layer.get("vary", {}), layer.get("search", {})):
+        for key, values in lists.items():
+            if key in FILE_KEYS and isinstance(values, list | tuple):
+                lists[key] = [_named(key, value, origin) for value in values]
     known, used = defaults(), [*layer, *layer.get("vary", ())]
-    for key in used:
+    for key in (*used, *layer.get("search", ())):
         if key.partition(".")[0] == "options":
             if not key.removeprefix("options.").isidentifier() or key == "options":
                 raise InputError(f"{origin}{key} is not an option. Write options.NAME, with the name of a parameter.")

@@ -16,7 +16,7 @@ from fadeline.scenario.schema import Scenario, defaults, flatten
 from fadeline.scenario.toml_text import parse_toml, shallow
 from fadeline.scenario.unit_mistakes import unit_mistakes
 from fadeline.scenario.validation import validate
-from fadeline.scenario.variations import ROOMY, parse_methods, parse_vary
+from fadeline.scenario.variations import ROOMY, parse_methods, parse_search, parse_vary
 from fadeline.usercode.sources import is_users
 
 _PRESETS = resources.files("fadeline.scenario") / "presets"
@@ -59,7 +59,9 @@ def load_scenario(source: Source = "demo", overrides: Mapping[str, Any] | None =
     if settings.get("compute.table_epochs") is None:
         settings["compute.table_epochs"] = _table_epochs(inherited, own, settings)
     scenario = validate(settings, {key: origin for key in own if key not in changes})
-    scenario = scenario.model_copy(update={"vary": parse_vary(scenario)})
+    scenario = scenario.model_copy(
+        update={"vary": parse_vary(scenario), "search": parse_search(scenario.search, scenario)}
+    )
     scenario = scenario.model_copy(update={"methods": parse_methods(scenario, chosen.get("methods", {}))})
     if not (scenario.schemes or scenario.methods):
         raise InputError(f"{origin}schemes is empty. Name a scheme, or define a method.")

@@ -15,6 +15,10 @@ _SHARED = (
 """What the methods of a study must have in common, if they are to be compared."""
 
 
+def is_shared(key: str) -> bool:
+    return key in _SHARED or key.partition(".")[0] in _SHARED
+
+
 def method_tables(given: object, origin: str) -> dict[str, dict[str, Any]]:
     """Each method's dotted keys, with its `scheme`. A scheme alone stands for a method with no settings."""
     if not isinstance(given, Mapping):
@@ -29,13 +33,14 @@ def method_tables(given: object, origin: str) -> dict[str, dict[str, Any]]:
                 "with a dot in it needs quotes."
             )
         for key in tables[label]:
-            if key in _SHARED or key.partition(".")[0] in _SHARED:
+            if is_shared(key):
                 raise InputError(f'{origin}the method "{label}" sets {key}, which all methods share. Set it outside.')
     return tables
 
 
 def own_settings(method: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in method.items() if key != "scheme"}
+    """Without its scheme, the values that `tune` may try, and the account of how it was tuned."""
+    return {key: value for key, value in method.items() if key not in ("scheme", "search", "tuning")}
 
 
 @contextlib.contextmanager

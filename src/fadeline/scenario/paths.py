@@ -25,7 +25,7 @@ def move_paths(settings: Mapping[str, Any], move: Callable[[str], str]) -> dict[
     def moved(key: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [moved(key, each) for each in value]
-        if key == "vary" and isinstance(value, Mapping):
+        if key in ("vary", "search") and isinstance(value, Mapping):
             return move_paths(value, move)
         if key == "methods" and isinstance(value, Mapping):
             return {label: move_paths(method, move) for label, method in value.items()}

@@ -136,7 +136,7 @@ class RunSpec:
             "seed": self.scenario.seed,
             "trained": self.trained,
             "identity": self.identity,
-            "scenario": {name: each for name, each in stored.items() if name != "report"},
+            "scenario": {name: each for name, each in stored.items() if name not in ("report", "search")},
             "payload_bits": self.fleet.payload_bits,
             "named_clients": self.fleet.names is not None,
             **({"noise_multiplier": self.noise_multiplier} if Trait.PRIVATE in self.traits else {}),

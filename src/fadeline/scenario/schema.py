@@ -267,6 +267,8 @@ class Scenario(KeyGroup):
     methods: OutsideIdentity[dict[str, dict[str, Any]]] = Field(default_factory=dict)
     """For each label, a `scheme` and the dotted keys that the method sets for itself."""
     vary: OutsideIdentity[dict[str, tuple[Any, ...]]] = Field(default_factory=dict)
+    search: OutsideIdentity[dict[str, tuple[Any, ...]]] = Field(default_factory=dict)
+    """The values that `tune` tries for each key."""
     network: Network = Field(default_factory=Network)
     radio: Radio = Field(default_factory=Radio)
     cell: Cell = Field(default_factory=Cell)
@@ -356,9 +358,9 @@ SCOPES = {scope: tuple(key for key, mark in Scenario.marks() if mark is scope) f
 
 
 def flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested tables as dotted keys. `vary` and `methods` stay whole, since their own keys may have dots."""
+    """Nested tables as dotted keys. `vary`, `search` and `methods` stay whole, since their keys have dots."""
     for name, value in table.items():
-        if isinstance(value, dict) and prefix + name not in ("vary", "methods"):
+        if isinstance(value, dict) and prefix + name not in ("vary", "search", "methods"):
             yield from flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

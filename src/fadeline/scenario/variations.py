@@ -8,7 +8,7 @@ from typing import Any
 from fadeline.errors import InputError, warn
 from fadeline.scenario.idle import idle_keys
 from fadeline.scenario.layers import checked_layer, implied_by_fleet, overlay
-from fadeline.scenario.methods import naming_method, own_settings
+from fadeline.scenario.methods import is_shared, naming_method, own_settings
 from fadeline.scenario.reporting import Report
 from fadeline.scenario.schema import Scenario, defaults
 from fadeline.scenario.unit_mistakes import unit_mistakes
@@ -17,7 +17,7 @@ from fadeline.usercode.sources import is_users
 
 MAX_RUNS = 10_000
 _NOT_VARIED = (
-    *("seed", "seeds", "rounds", "time_budget", "schemes", "vary", "devices", "methods"),
+    *("seed", "seeds", "rounds", "time_budget", "schemes", "vary", "search", "devices", "methods"),
     *(f"report.{name}" for name in Report.model_fields),
     *("learning.workers", "learning.device", "radio.trace_missing"),
 )
@@ -55,6 +55,20 @@ def under_method(scenario: Scenario, method: Mapping[str, Any]) -> Scenario:
     return with_values(scenario, own).model_copy(update={"vary": scenario.vary})
 
 
+def parse_search(lists: Mapping[str, Any], scenario: Scenario) -> dict[str, tuple[Any, ...]]:
+    """As `parse_vary`, with numbers in rising order."""
+    for key, values in lists.items():
+        if is_shared(key) or key in (*_NOT_VARIED, *scenario.vary):
+            raise InputError(f"search: {key} cannot be tuned, since the study varies it or all its methods share it.")
+        if not isinstance(values, list | tuple):
+            raise InputError(f"search: {key} needs a list of values, such as [1, 2, 4].")
+    try:
+        parsed = parse_vary(scenario.model_copy(update={"vary": lists}))
+    except InputError as error:
+        raise InputError(f"search: {str(error).removeprefix('vary: ')}") from None
+    return {key: values if str in map(type, values) else tuple(sorted(values)) for key, values in parsed.items()}
+
+
 def parse_vary(scenario: Scenario) -> dict[str, tuple[Any, ...]]:
     """The varied values in SI units, each once. Whether they suit the other keys is left to `grid`."""
     parsed = {}
@@ -84,9 +98,11 @@ def parse_methods(scenario: Scenario, new: Mapping[str, Any]) -> dict[str, dict[
             if swept := [key for key in method if key in scenario.vary]:
                 raise InputError(f"it sets {swept[0]}, which the study varies. Leave it out of one of the two.")
             own, every = own_settings(method), under_method(scenario, method).every_key()
-        parsed[label] = {"scheme": method["scheme"]} | {
-            key: "none" if every[key] is None else every[key] for key in own
-        }
+            more: dict[str, Any] = {"search": parse_search(method["search"], scenario)} if "search" in method else {}
+        more |= {"tuning": str(method["tuning"])} if "tuning" in method else {}
+        parsed[label] = (
+            {"scheme": method["scheme"]} | {key: "none" if every[key] is None else every[key] for key in own} | more
+        )
         idle = {key: why for key, why in idle_keys(every).items() if key in own and every[key] is not None}
         for message in [*(f"{key} has no effect, since {why}." for key, why in idle.items()), *unit_mistakes(own)]:
             if label in new:

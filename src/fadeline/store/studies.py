@@ -204,7 +204,7 @@ def open_study(out: Path | None, name: str, wanted: Manifest, audit: Callable[[P
         _refuse(out, refusal(out))  # another process may have come first
         merged = _merge(Manifest.read(out), wanted) if (out / MANIFEST).exists() else wanted
         merged.write(out)
-        write_file(out / "scenario.toml", tomli_w.dumps(_seen_from(out, merged.scenario)))
+        write_file(out / "scenario.toml", tomli_w.dumps(seen_from(out, merged.scenario)))
         yield out
 
 
@@ -225,7 +225,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _seen_from(folder: Path, scenario: dict[str, Any]) -> dict[str, Any]:
+def seen_from(folder: Path, scenario: dict[str, Any]) -> dict[str, Any]:
     """Paths in a scenario file are relative to that file."""
 
     def moved(name: str) -> str:

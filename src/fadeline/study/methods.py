@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fadeline.errors import InputError, suggest
+from fadeline.scenario.loading import Source, load_scenario
 from fadeline.scenario.methods import method_tables, naming_method
 from fadeline.scenario.schema import Scenario
 from fadeline.scenario.variations import under_method
@@ -51,3 +52,15 @@ def methods_of(
             with naming_method(label):
                 found.append(SchemeGroup([(objects or {}).get(label) or Scheme.find(method["scheme"])], label, method))
     return found
+
+
+def with_methods(
+    source: Source, changes: Mapping[str, Any], methods: Methods | Sequence[str] | None
+) -> tuple[Scenario, list[SchemeGroup]]:
+    """`methods` either join the scenario's, or are the labels of those that take part."""
+    labels = [methods] if isinstance(methods, str) else methods
+    tables, objects = without_objects(changes.get("methods", {}))
+    if isinstance(labels, Mapping):
+        (tables, objects), labels = without_objects({**changes.get("methods", {}), **labels}), None
+    loaded = load_scenario(source, {**changes, **({"methods": tables} if tables else {})})
+    return loaded, methods_of(loaded, labels, objects)

@@ -13,7 +13,7 @@ from rich.console import Console
 from fadeline.errors import FadelineError, HookError, InputError, SchemeError, warn
 from fadeline.report.request import check_request
 from fadeline.report.results import Results
-from fadeline.scenario.loading import Source, load_scenario
+from fadeline.scenario.loading import Source
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scenario.schema import Scenario
 from fadeline.schemes.registry import Scheme, SchemeName
@@ -26,7 +26,7 @@ from fadeline.study import local
 from fadeline.study.audit import Audit
 from fadeline.study.cluster import connect, play_on_cluster
 from fadeline.study.diagnostics import after_playing
-from fadeline.study.methods import Methods, SchemeGroup, methods_of, without_objects
+from fadeline.study.methods import Methods, SchemeGroup, with_methods
 from fadeline.study.progress import with_progress
 from fadeline.study.saving import keep_rounds, save
 from fadeline.study.specs import expand
@@ -77,16 +77,12 @@ def run(
             `seed`, `varied` and `folder`.
         tensorboard: A folder to which the same is logged.
     """
-    changes, labels = study_overrides(overrides, vary, seeds), [methods] if isinstance(methods, str) else methods
-    tables, objects = without_objects(changes.get("methods", {}))
-    if isinstance(labels, Mapping):
-        (tables, objects), labels = without_objects({**changes.get("methods", {}), **labels}), None
-    loaded = load_scenario(scenario, changes | ({"methods": tables} if tables else {}))
+    loaded, groups = with_methods(scenario, study_overrides(overrides, vary, seeds), methods)
     chosen = [schemes] if isinstance(schemes, str) or callable(schemes) else schemes
     outcome = run_study(
         loaded,
         chosen,
-        methods=methods_of(loaded, labels, objects),
+        methods=groups,
         train=train,
         out=out,
         cluster=cluster,

@@ -74,6 +74,13 @@ def _check_study(scenario: Scenario, schemes: Sequence[Scheme], trained: bool) -
             raise InputError(f"Varying {key} changes nothing {'with' if trained else 'without'} training.")
     if trained and scenario.compute.samples_per_client is not None:
         warn("compute.samples_per_client has no effect with training: the partition decides.")
+    untuned = [
+        label
+        for label, each in scenario.methods.items()
+        if "tuning" not in each and (scenario.search or "search" in each)
+    ]
+    if untuned := untuned + [scheme.name for scheme in schemes if scenario.search]:
+        warn(f"Only fadeline tune reads search, so these run with the values that they have: {', '.join(untuned)}.")
     for scheme in schemes:
         if scheme.name in scenario.methods:
             raise InputError(f"{scheme.name} is both a scheme of this study and the label of a method. Keep one.")

@@ -1,0 +1,279 @@
+"""Tuning every method of a study alike: one search, as many trials, and data and seeds that the study does not use."""
+
+import itertools
+import math
+import os
+import random
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import tomli_w
+from rich.console import Console
+
+from fadeline.errors import FadelineError, InputError, warn
+from fadeline.safe_csv import csv_text
+from fadeline.scenario.idle import idle_keys
+from fadeline.scenario.loading import Source
+from fadeline.scenario.methods import naming_method, own_settings
+from fadeline.scenario.run_spec import RunSpec, stored_settings
+from fadeline.scenario.schema import Scenario, nest, show_value
+from fadeline.scenario.variations import under_method
+from fadeline.schemes.registry import Scheme
+from fadeline.store.files import write_file
+from fadeline.store.studies import locked, seen_from
+from fadeline.study.methods import Methods, SchemeGroup, with_methods
+from fadeline.study.running import default_name
+from fadeline.study.trials import Reading, Trials, shortened
+
+_SHARES = (0.25, 0.5, 1.0)  # of a run's length, after each of which a trial may be stopped
+_PATIENCE = 1.25  # a trial that has not reached the target in this times the best time is hopeless
+_MISSED, _MOST_TRIALS = 1e12, 1000
+_FILES = {"tuned.toml", "trials.csv", "readings.json", "runs"}
+_Search = Generator[list[RunSpec], Reading, None]
+"""It yields the runs that it needs played, and is sent how they came out."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` found."""
+
+    study: Path
+    """`tuned.toml`, which `run` takes."""
+    best: dict[str, dict[str, Any]]
+    """For each method that was tuned, the chosen values in SI units."""
+    trials: pd.DataFrame
+    """A row for each trial, as in `trials.csv`."""
+
+
+def tune(
+    scenario: Source,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    trials: int = 20,
+    seeds: int = 1,
+    methods: Methods | Sequence[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    cluster: str | None = None,
+    progress: bool = True,
+) -> Tuning:
+    """Give each method of a study the best values from its `search`, as `fadeline tune` does. The same call resumes.
+
+    With a `report.target`, the best values are those that reach it soonest. Without one, they are those with the best
+    final value of the task's metric.
+
+    Args:
+        scenario: The name of a preset, the path of a TOML file, or a `Scenario`.
+        out: The folder for `tuned.toml`, `trials.csv` and the trials' runs. By default it is under `runs/`.
+        trials: How many each method gets. A grid that has no more is tried whole.
+        seeds: How many seeds each trial is run on.
+        methods: As for `run`. Methods that a list of labels leaves out keep their values.
+        overrides: Scenario keys to change.
+        cluster: The address of a Dask scheduler.
+        progress: Whether each trial is shown on standard error as it ends.
+    """
+    _optuna()
+    if not (1 <= trials <= _MOST_TRIALS and 1 <= seeds <= _MOST_TRIALS):
+        raise InputError(f"trials and seeds must each be from 1 to {_MOST_TRIALS:,}.")
+    study, groups = with_methods(scenario, overrides or {}, methods)
+    if methods is None or isinstance(methods, Mapping):
+        groups += [SchemeGroup([each], each.name, {"scheme": each.name}) for each in Scheme.find_all(study.schemes)]
+    folder = Path(out or Path("runs", f"{default_name(scenario)}-tuning"))
+    if others := sorted(path.name for path in folder.glob("[!.]*") if path.name not in _FILES):
+        raise InputError(f"{folder} holds other files, such as {others[0]}. Choose another --out.")
+    played, console = (
+        Trials(study, folder, seeds),
+        Console(stderr=True, quiet=not progress, markup=False, soft_wrap=True),
+    )
+    tuners = [_Tuner(study, group, played, trials, console) for group in groups]
+    _check_search(study, tuners)
+    with locked(folder), played.playing(tuners[0].untuned[0], cluster):
+        searches = [tuner.search() for tuner in tuners if tuner.space]
+        asked = {search: next(search) for search in searches}
+        while asked:
+            readings = dict(zip(asked, played.read(list(asked.values())), strict=True))
+            asked = {search: runs for search in asked if (runs := _sent(search, readings[search]))}
+        table = pd.DataFrame([row for tuner in tuners for row in tuner.table()])
+        write_file(folder / "trials.csv", csv_text(table))
+        best = {tuner.label: tuner.best() for tuner in tuners if tuner.space}
+        write_file(folder / "tuned.toml", tomli_w.dumps(seen_from(folder, _tuned(study, tuners, best))))
+    return Tuning(folder / "tuned.toml", best, table)
+
+
+def _sent(search: _Search, reading: Reading) -> list[RunSpec] | None:
+    try:
+        return search.send(reading)
+    except StopIteration:
+        return None
+
+
+def _check_search(study: Scenario, tuners: Sequence["_Tuner"]) -> None:
+    searched = {key for tuner in tuners for key in tuner.space}
+    if not searched:
+        raise InputError('There is nothing to tune. Give a table [search], such as "server.learning_rate" = [1, 2, 4].')
+    for key in study.search.keys() - searched:
+        warn(f"Searching {key} has no effect on any method that is tuned.")
+    if study.vary:
+        warn(f"Methods are tuned at the scenario's own {', '.join(study.vary)}, and keep those values in the sweep.")
+    if "network.deadline" in searched and study.time_budget_s is None and study.report.target is None:
+        warn("With no time_budget and no report.target, a longer network.deadline costs nothing, so it will win.")
+
+
+def _tuned(study: Scenario, tuners: Sequence["_Tuner"], best: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    methods = dict(study.methods)
+    for tuner in (tuner for tuner in tuners if tuner.label in best):
+        methods[tuner.label] = {**tuner.group.settings, **best[tuner.label], "tuning": tuner.description()}
+    schemes = tuple(name for name in study.schemes if name not in methods)
+    tuned = study.model_copy(update={"methods": methods, "schemes": schemes})
+    return nest(
+        {key: value for key, value in stored_settings(tuned).items() if key not in study.implied} | {"schemes": schemes}
+    )
+
+
+class _Tuner:
+    """One method's search. The first trial has its present values, if those are listed. Optuna proposes the rest."""
+
+    def __init__(self, study: Scenario, group: SchemeGroup, played: Trials, trials: int, console: Console) -> None:
+        self.group, self.label, self._played, self._console = group, str(group.method), played, console
+        self._target, self._rows = study.report.target, list[dict[str, Any]]()
+        with naming_method(self.label):
+            self._now = under_method(study, group.settings).every_key()
+            self.untuned = self._runs({})
+            lists = {key: list(values) for key, values in (study.search | group.settings.get("search", {})).items()}
+            self.space = {key: values for key, values in lists.items() if self._has_effect(study, key, lists)}
+            for key, value in ((key, value) for key, values in self.space.items() for value in values):
+                self._runs({key: value})  # so that a value which cannot work is bad input
+        self._size = math.prod(map(len, self.space.values()))
+        self._trials = min(trials, self._size)
+
+    def _has_effect(self, study: Scenario, key: str, lists: Mapping[str, list[Any]]) -> bool:
+        if key.startswith("options."):
+            return self._runs({key: lists[key][0]})[0].takes(key.removeprefix("options."))
+        is_unseen = key in self.untuned[0].access.ignores or key.partition(".")[0] in self.untuned[0].access.ignores
+        return not is_unseen and key not in idle_keys(self._now | {"vary": lists}, [{}])
+
+    def _runs(self, values: Mapping[str, Any]) -> list[RunSpec]:
+        return self._played.runs_of(self.group.schemes[0], {**own_settings(self.group.settings), **values})
+
+    def search(self) -> _Search:
+        optuna = _optuna()
+        sampler = optuna.samplers.TPESampler(n_startup_trials=max(4, self._trials // 4), seed=0)
+        study = optuna.create_study(sampler=sampler, pruner=optuna.pruners.PercentilePruner(75, n_startup_trials=3))
+        for trial, values in itertools.islice(self._proposals(study), self._trials):
+            row = {"method": self.label, "trial": len(self._rows) + 1, "values": values, "state": "complete"}
+            try:
+                runs = self._runs(values)
+            except InputError as error:  # two values that do not go together
+                runs, reading = [], Reading(error=str(error))
+            soonest = min((each["reading"].to_target for each in self._rows), default=math.inf)
+            for step, share in enumerate(_SHARES if runs else ()):
+                reading = yield (cut := shortened(runs, share, _PATIENCE * soonest))
+                row["folder"] = self._played.folder_of(cut[0]).path.name
+                if reading.error or reading.to_target < math.inf or share == 1:
+                    break
+                trial.report(self._cost(reading), step)
+                is_late = (cut[0].length.time_budget_s or 0) >= _PATIENCE * soonest and reading.rounds < cut[
+                    0
+                ].length.rounds
+                if is_late or (self._target is None and trial.should_prune()):
+                    row["state"] = "stopped"
+                    break
+            is_pruned = row["state"] == "stopped" and self._target is None
+            study.tell(trial, *([None, optuna.trial.TrialState.PRUNED] if is_pruned else [self._cost(reading)]))
+            self._rows.append(row | {"reading": reading} | ({"state": "failed"} if reading.error else {}))
+            self._console.print(
+                f"{self.label}, trial {len(self._rows)} of {self._trials}: {self._in_words(self._rows[-1])}"
+            )
+
+    def _proposals(self, study: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """No values come twice. Where the sampler repeats itself, untried ones nearby take their place."""
+        tried, rng = set[tuple[int, ...]](), random.Random(0)
+        if all(self._now.get(key) in values for key, values in self.space.items()):
+            study.enqueue_trial({key: values.index(self._now[key]) for key, values in self.space.items()})
+        while True:
+            trial = study.ask()
+            places = tuple(
+                trial.suggest_int(key, 0, len(values) - 1)
+                if _is_ordered(values)
+                else trial.suggest_categorical(key, range(len(values)))
+                for key, values in self.space.items()
+            )
+            if places not in tried:
+                tried.add(places)
+                yield trial, {key: values[at] for (key, values), at in zip(self.space.items(), places, strict=True)}
+                continue
+            study.tell(trial, state=_optuna().trial.TrialState.FAIL)
+            near, sizes = list(places), list(map(len, self.space.values()))
+            while tuple(near) in tried:  # a walk from the repeated values, one place at a time
+                axis = rng.randrange(len(near))
+                near[axis] = min(max(near[axis] + rng.choice((-1, 1)), 0), sizes[axis] - 1)
+            study.enqueue_trial(dict(zip(self.space, near, strict=True)))
+
+    def _cost(self, reading: Reading) -> float:
+        """The less the better. Trials that miss the target come last, in the order of where they end."""
+        if reading.error:
+            return math.inf
+        shortfall = -reading.ending if reading.higher_is_better else reading.ending
+        if self._target is None:
+            return shortfall
+        return reading.to_target if reading.to_target < math.inf else _MISSED * (2 + math.tanh(shortfall))
+
+    def _chosen(self) -> dict[str, Any] | None:
+        complete = [row for row in self._rows if row["state"] == "complete"]
+        return min(complete, key=lambda row: self._cost(row["reading"]), default=None)
+
+    def best(self) -> dict[str, Any]:
+        if (row := self._chosen()) is None:
+            raise FadelineError(f"Every trial of {self.label} failed. The first: {self._rows[0]['reading'].error}")
+        if self._target is not None and row["reading"].to_target == math.inf:
+            warn(f"No trial of {self.label} reached report.target, so the one that ended best was chosen.")
+        for key, values in self.space.items():
+            value = row["values"][key]
+            if _is_ordered(values) and len(values) > 1 and value and value in (min(values), max(values)):
+                warn(
+                    f"For {self.label}, the best {key} is {show_value(key, value)}, at the edge of its list. Widen it."
+                )
+        return dict(row["values"])
+
+    def table(self) -> Iterator[dict[str, Any]]:
+        for row in self._rows:
+            reading, head = row["reading"], {name: row.get(name) for name in ("method", "trial", "state")}
+            found = {
+                "final_value": reading.ending,
+                "to_target": reading.to_target if reading.to_target < math.inf else None,
+            }
+            tail = {"rounds": reading.rounds, "folder": row.get("folder"), "error": reading.error}
+            yield head | {"best": row is self._chosen()} | found | tail | row["values"]
+
+    def description(self) -> str:
+        goal = "the best final value" if self._target is None else "the least time to the target"
+        count = len(self._played.seeds)
+        return (
+            f"{self._trials} trials{' (the whole grid)' * (self._trials == self._size)} over {', '.join(self.space)}, "
+            f"for {goal} on a validation split and {count} other seed{'s' * (count > 1)}"
+        )
+
+    def _in_words(self, row: Mapping[str, Any]) -> str:
+        reading, values = (
+            row["reading"],
+            ", ".join(f"{key} = {show_value(key, each)}" for key, each in row["values"].items()),
+        )
+        result = (
+            f"at the target after {reading.to_target:.4g}" if reading.to_target < math.inf else f"{reading.ending:.4g}"
+        )
+        return f"{values}: {row['state']}, {reading.error or result}"
+
+
+def _is_ordered(values: Sequence[Any]) -> bool:
+    return all(isinstance(each, int | float) and not isinstance(each, bool) for each in values)
+
+
+def _optuna() -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise InputError('Tuning needs Optuna. In the checkout, run: pip install ".[tuning]"') from None
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    return optuna
