@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import io
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from hypothesis import strategies as st
+from PIL import Image
 from typer.testing import CliRunner
 
 from fadeline import CellsView, InstantaneousView, StatisticalView, load_scenario
@@ -29,6 +31,9 @@ from fadeline.traits import Trait
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
+Image.new("1", (1, 1)).save(_blank := io.BytesIO(), "png")
+BLANK = _blank.getvalue()
+"""It stands in for a figure, which is slow to draw."""
 FLEET = EXAMPLES / "fleet.csv"
 FDMA_SCHEMES = [
     name

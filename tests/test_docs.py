@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, ROOT, fadeline
+from support import BLANK, EXAMPLES, ROOT, fadeline
 
 from fadeline import load_scenario
 from fadeline.scenario.schema import DIMENSIONS, defaults
@@ -72,7 +72,7 @@ def run_command(words):
 @pytest.mark.slow
 def test_examples_run(page, monkeypatch):
     """Blocks marked py or bash need a cluster or a deployment, so only their syntax is checked."""
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))  # slow
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
     shutil.copytree(EXAMPLES, "examples")
     ran = 0
     for language, code in examples(page):

@@ -16,6 +16,7 @@ SIX = np.array([(0, 0), (3, 3), (3, 6), (5, 3), (6, 1), (20, -10)], np.float32)
 ANSWERS = {Median: (4, 2), TrimmedMean: (4.25, 1.75), Krum: (5, 3), GeometricMedian: (4.4954, 2.5666)}
 EVERYONE = SMALL | {"network.per_round": 12, "rounds": 1, "attack.share": 0.25}
 AIR = {"radio.access": "aircomp", "aircomp.subchannels": 4, "aircomp.groups": 5, "aircomp.threshold": 0}
+TIERS = {"topology.kind": "tiers", "cell.sites": 7, "cell.path_loss": "macro", "radio.noise_density": 4e-21}
 
 
 def combined(rule, rows, share=1 / 6):
@@ -163,6 +164,7 @@ def test_over_the_air_the_rule_gets_the_groups_means(pool):
         (AIR | {"server.aggregation": "krum"}, "aircomp.groups is 5"),
         (AIR | {"server.aggregation": "median", "aircomp.groups": 1}, "set aircomp.groups"),
         ({"server.aggregation": "median", "learning.algorithm": "scaffold"}, "get past"),
+        (TIERS | {"server.aggregation": "krum"}, "needs 5 updates at each edge"),
         ({"attack.share": 20}, "attack.share"),
     ],
 )

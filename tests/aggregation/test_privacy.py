@@ -5,9 +5,10 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, stats
-from support import SMALL, fadeline, flags, play, radio_run, run_files, trained
+from support import BLANK, SMALL, fadeline, flags, play, radio_run, run_files, trained
 from torch import nn
 
 from fadeline import Allocation, InputError, InstantaneousView, Simulation, build_model, run
@@ -228,7 +229,7 @@ def test_the_command_prints_epsilon_rounded_up_and_a_run_resumes_bit_for_bit(mon
     settings |= {"network.per_round": 12}
     for rounds, out in ((1, "parts"), (3, "whole")):
         run("demo", schemes="ideal", overrides=settings | {"rounds": rounds}, out=out, report=False)
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))  # slow
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
     printed = fadeline("run", "demo", "--scheme", "ideal", "--out", "parts", *flags(settings | {"rounds": 3})).stdout
     assert run_files("parts") == run_files("whole") and "Epsilon of the worst" in Path("parts/report.html").read_text()
     assert f"{np.ceil(100 * closed_form(np.sqrt(3) / 0.3)) / 100:.2f}" in printed
@@ -255,3 +256,18 @@ def test_what_would_leak_is_refused_before_round_1(settings, message):
     with pytest.raises(InputError, match=message):
         run("demo", schemes="uniform", overrides=PRIVATE | settings, out="out")
     assert not Path("out").exists()
+
+
+def test_a_report_gives_the_worst_seeds_epsilon_even_if_it_is_infinite(monkeypatch):
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
+    methods = {"Noisy": "icsi", "Bare": {"scheme": "icsi", "privacy.noise_multiplier": 0}}
+    results = run("demo", methods=methods, overrides=PRIVATE, seeds=4, train=False, out="out")
+    noisy = results.runs.query("method == 'Noisy'")["epsilon"]
+    assert noisy.nunique() > 1 and pd.read_csv("out/summary.csv")["epsilon"].tolist() == [
+        pytest.approx(noisy.max()),
+        np.inf,
+    ]
+    assert pd.read_csv("out/figures/epsilon_vs_rounds.csv")["epsilon"].max() == pytest.approx(noisy.max())
+    assert "infinite for Bare" in Path("out/summary.tex").read_text()
+    with pytest.raises(InputError, match="in place of a key which the study varies"):
+        run("demo", methods=methods, overrides=TARGET, vary={"privacy.epsilon": [1, 8]}, train=False)

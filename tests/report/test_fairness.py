@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import FLEET, ROOT
+from support import BLANK, FLEET, ROOT
 
 from fadeline import load_results, run, write_report
 from fadeline.report.fairness import fairness_of, fairness_table
@@ -15,7 +15,7 @@ GROUPS = ["ever_active", "always_late", "never_selected"]
 
 @pytest.fixture(autouse=True)
 def undrawn(monkeypatch):
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))  # slow
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
 
 
 def test_ten_clients_of_forty_that_take_every_turn_score_a_quarter():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import fadeline
+from support import BLANK, fadeline
 
 from fadeline import Allocation, InputError, InstantaneousView, load_results, run, write_report
 from fadeline.report.labels import for_figure, for_latex, for_page
@@ -25,7 +25,7 @@ CURVES = {
 
 @pytest.fixture(autouse=True)
 def undrawn(monkeypatch):
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))  # slow
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support import BLANK
 
 from fadeline import FadelineWarning, InputError, load_results, run, write_report
 from fadeline.report import fonts
@@ -17,7 +18,7 @@ RISING = np.linspace(0.1, 0.86, 20)
 @pytest.fixture
 def stored(monkeypatch):
     """Stores real radio runs of 5 s a round, with made-up accuracies for each method and seed."""
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))  # slow
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
     monkeypatch.setattr("fadeline.store.results.check_runs", lambda folder: None)
 
     def store(**curves):

@@ -6,7 +6,7 @@ import pandas as pd
 import psutil
 import pytest
 from safetensors.numpy import load_file
-from support import SMALL, flags, is_gone, play, process, run_files, wait_until
+from support import BLANK, SMALL, flags, is_gone, play, process, run_files, wait_until
 
 from fadeline import Allocation, InputError, InstantaneousView, Simulation, load_scenario, plan, run
 from fadeline.schemes.registry import Scheme
@@ -113,7 +113,7 @@ def test_an_upload_goes_at_the_true_rate_and_not_at_the_estimated_one():
 @pytest.mark.parametrize("more", [{}, {"downlink.bandwidth": "9 MHz", "downlink.power": "1 W"}])
 def test_energy_counts_the_work_in_flight(more, monkeypatch):
     """Those who send do so at full power throughout, so a longer run's rows show what was spent by any time."""
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))
     settings = BUFFERED | {"network.buffer": 1, "network.payload": "10 Mbit"} | more
     short = run("urban-cell", schemes="uniform", overrides=settings | {"rounds": 10}, train=False, out="short")
     rows = run("urban-cell", schemes="uniform", overrides=settings | {"rounds": 110}, **RADIO).clients

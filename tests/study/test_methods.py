@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, SMALL, fadeline, run_files
+from support import BLANK, ROOT, SMALL, fadeline, run_files
 
 from fadeline import Allocation, FadelineWarning, InputError, Simulation, View, load_results, load_scenario, run
 
@@ -32,7 +32,7 @@ scheme = "fedcs"
 
 @pytest.fixture
 def study(monkeypatch):
-    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [b""] * len(formats))  # slow
+    monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
     Path("paper").mkdir()
     Path("paper/mine.py").write_text(SCHEME)
     Path("paper/study.toml").write_text(STUDY)
@@ -59,7 +59,7 @@ def test_a_file_of_methods_runs_from_anywhere_and_its_stored_command_repeats_it(
     flags = ["--no-train", "--json", "--scheme", "uniform", "--seeds", 2, "--vary", "network.deadline=4,5"]
     records = json.loads(fadeline("run", study, *flags, "--out", "out").stdout)
     assert [(each["method"], each["scheme"]) for each in records[:3]] == [
-        ("Mine ($K=2$)", "paper/mine.py:first"),
+        ("Mine ($K=2$)", str(Path("paper/mine.py:first"))),
         ("FedCS v1.0", "fedcs"),
         ("uniform", "uniform"),
     ]

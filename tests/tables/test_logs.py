@@ -19,7 +19,7 @@ TWO_UES = "Time\trnti\tSINR(dB)\n" + "".join(f"0.{t}\t10\t{30 + t}\n0.{t}\t2\t{-
 def write(files):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
+        Path(name).write_text(text, encoding="utf-8", newline="")
 
 
 def column(*levels, heading="SNR"):
@@ -145,7 +145,7 @@ def test_a_pattern_picks_one_kind_of_file_from_a_mixed_folder():
 
 def test_subfolders_are_read_by_a_pattern_and_never_skipped_in_silence():
     write({"logs/bus/a.csv": column(1, 2), "logs/car/day/a.csv": column(5, 7)})
-    with pytest.raises(InputError, match=r"Subfolders are not searched.*logs/\*\*/\*\.csv"):
+    with pytest.raises(InputError, match=r"Subfolders are not searched.*logs.\*\*.\*\.csv"):
         read_traces("logs", "SNR")
     write({"logs/top.csv": column(8, 9)})
     with pytest.warns(FadelineWarning, match="more logs in its subfolders"):

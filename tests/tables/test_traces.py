@@ -24,7 +24,7 @@ LOG = "time,SNR,cell\n1,6.5,a\n1,-,a\n2,,a\n3,0,b\n4,-3,b\n"
     ],
 )
 def test_a_missing_value_is_skipped_and_never_read_as_zero(text, column):
-    Path("log.csv").write_text(text, newline="")
+    Path("log.csv").write_text(text, encoding="utf-8", newline="")
     assert read_traces("log.csv", column).snr_db[0].tolist() == [6.5, 0, -3]
 
 

@@ -1,7 +1,7 @@
 """What came of a round on the radio."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +44,8 @@ class Transfers:
     """Over the air in several slots: each arrival's, from 0."""
 
     round: int = 0
+    explain: Callable[[], dict[str, Any]] = dict
+    """Gives the columns of clients.csv that cost time to find, such as why each client missed."""
     time_s: float = 0.0
     """When moving clients were where the round found them."""
     cell: Ints | None = None

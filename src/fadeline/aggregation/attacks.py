@@ -82,15 +82,16 @@ def _mean(updates: Sequence[ModelState], name: str) -> Any:
     return sum(each[name] for each in updates) / len(updates)
 
 
+_EXPECTED = {"server.hostile_share": lambda settings: settings.get("attack.share", USUAL_SHARE)}
+
+
 def _attack(name: str, rule: Any, options: type[KeyGroup], *traits: Trait) -> Part:
-    """Unless it is told otherwise, a robust rule expects the share that there is."""
-    implies = {"server.hostile_share": lambda settings: settings.get("attack.share", USUAL_SHARE)}
     measures = {"hostile_share": "Hostile share of the arrivals"}
-    return Part(KEY, name, rule, options, (Trait.ATTACKS, *traits), implies=implies, measures=measures)
+    return Part(KEY, name, rule, options, (Trait.ATTACKS, *traits), implies=_EXPECTED, measures=measures)
 
 
 PARTS = (
-    Part(KEY, "none", None),
+    Part(KEY, "none", None, implies=_EXPECTED),
     _attack("sign-flip", sign_flip, ScaleOptions, Trait.READS_HONEST),
     _attack("inner-product", inner_product, ScaleOptions, Trait.READS_HONEST),
     _attack("little-is-enough", little_is_enough, ScaleOptions, Trait.READS_HONEST),

@@ -1,7 +1,7 @@
 """Client-level differential privacy: its keys, the clip and the noise. `scheduling/ledger.py` finds the epsilon."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -52,16 +52,20 @@ def noised(update: ModelState, context: Context, deviation: float) -> ModelState
     }
 
 
-def _check(scenario: "Scenario", traits: Collection[Trait]) -> None:
+def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:
     privacy, is_in_the_air = scenario.privacy, Trait.SUMS_IN_THE_AIR in scenario.traits
     if privacy.clip is None:
         raise InputError("The noise is a multiple of the largest norm that an update may have. Set privacy.clip.")
+    if 0 < (privacy.noise_multiplier or 0) < 1e-12:
+        raise InputError("privacy.noise_multiplier must be 0, or at least 1e-12.")
     if privacy.where == "air" and not is_in_the_air:
         raise InputError("privacy.where = air needs radio.access = aircomp.")
     if privacy.where != "client" and is_in_the_air and (scenario.cell.sites != 1 or scenario.aircomp.groups > 1):
         raise InputError(
             f"privacy.where = {privacy.where} needs one sum in the air, so cell.sites and aircomp.groups must be 1."
         )
+    if privacy.epsilon is None and privacy.noise_multiplier is None and privacy.where != "air":
+        yield "privacy.clip alone adds no noise, so epsilon is infinite. Set privacy.epsilon or noise_multiplier."
 
 
 _LEAKS = {
@@ -70,7 +74,7 @@ _LEAKS = {
     Trait.READS_HONEST: "Under {other} hostile clients pass on the honest updates, which {part} does not allow for.",
 }
 _ONE_SUM = dict.fromkeys(
-    (Trait.READS_UPDATES, Trait.NEEDS_PILOT, Trait.HAS_BUFFER, Trait.HAS_EDGES, Trait.NO_SERVER),
+    (Trait.READS_UPDATES, Trait.NEEDS_PILOT, Trait.IGNORES_SAMPLES, Trait.HAS_BUFFER, Trait.HAS_EDGES, Trait.NO_SERVER),
     "{part} adds noise to one sum with equal weights, so it cannot use {other}. Set privacy.where to client.",
 )
 _PRIVATE, _MEASURES = (Trait.PRIVATE, Trait.REMEMBERS), {"epsilon": "Epsilon of the worst client"}

@@ -134,6 +134,20 @@ def _needing(spare: int) -> Any:
     return check
 
 
+def check_edges(scenario: "Scenario", edges: int) -> None:
+    """Under tiers a rule sees one edge's updates at a time."""
+    count, name = scenario.network.per_round // edges, scenario.server.aggregation
+    part = scenario.part("server.aggregation")
+    hostile = (
+        max(count_of(scenario.server.hostile_share, count), scenario.server.hostile_share > 0) if part.options else 1
+    )
+    if count < (needed := 2 * hostile + (3 if part.code is Krum else 1)):
+        raise InputError(
+            f"Under topology.kind = tiers, server.aggregation = {name} needs {needed} updates at each edge, but an "
+            f"edge has about {count} of network.per_round. Raise that."
+        )
+
+
 _KEY = "server.aggregation"
 _ROBUST: dict[str, Any] = {"traits": (Trait.READS_UPDATES, Trait.ROBUST)}
 _ROBUST["ignores"] = {"network.staleness_exponent": "a robust rule weighs all updates alike"}

@@ -61,6 +61,10 @@ class ChannelModel:
         """Where a file says that they stand."""
         return None
 
+    def known_places(self, clients: Ints) -> Floats | None:
+        """The same, or where a model of the cell has put them."""
+        return self.given_places(clients)
+
     def cells(self, time_s: float, clients: Ints) -> Ints:
         """The base station that each client has joined."""
         return np.zeros(len(clients), np.int64)
@@ -187,6 +191,9 @@ class PlacedChannel(ChannelModel):
 
     def given_places(self, clients: Ints) -> Floats | None:
         return None if self.table is None else self.table[clients]
+
+    def known_places(self, clients: Ints) -> Floats | None:
+        return None if self.cell.path_loss == "paper" else self.places(0.0, clients)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,14 @@ def curve_chart(rounds: pd.DataFrame, x: str, y: str, styles: Styles, lineup: Li
     """One column as the runs go on, where it is finite. The chart's table is empty if it never is."""
     values = rounds[["line", "seed", *dict.fromkeys(("round", "elapsed_s", x))]]
     values = values.assign(value=rounds[y].where(np.isfinite(rounds[y].astype(float))))
-    common = on_common_axis(values if y == "epsilon" else lineup.smoothed(values, "value"), x, "value")
+    if y == "epsilon":  # a guarantee must hold on every seed, so it is neither smoothed nor averaged
+        worst = rounds.groupby(["line", x], sort=False, as_index=False)[y].max().rename(columns={y: "mean"})
+        table, caption = (
+            worst[np.isfinite(worst["mean"])].assign(half_width=np.nan),
+            "The largest epsilon of any client and seed.",
+        )
+        return line_chart(f"{y}_vs_{_ACROSS[x][0]}", caption, table, x, y, styles, lineup)
+    common = on_common_axis(lineup.smoothed(values, "value"), x, "value")
     table = over_seeds(common, ["line", x], "value", lineup.options.interval)
     caption = f"{quantity_of(y, lineup).label} against {_ACROSS[x][1]}. {lineup.smoothing.of_curves}"
     caption += " The scheme ideal has no deadline, so it has no time." * (x == "elapsed_s" and "ideal" in styles)

@@ -13,7 +13,7 @@ from fadeline.report.lineup import Lineup
 from fadeline.report.outcomes import Outcomes, target_table
 from fadeline.report.quantities import axis_of, quantity_of
 from fadeline.report.statistics import is_numeric, means_of
-from fadeline.report.summary import decimals_for, differ_in_time, interval, measures_of, title_of
+from fadeline.report.summary import decimals_for, differ_in_time, interval, measures_of, rounded_up, title_of
 from fadeline.scenario.schema import show_value
 
 _BY_LENGTH = ("ending", "energy_j")
@@ -192,4 +192,8 @@ def _caption(lineup: Lineup, outcomes: Outcomes, measures: list[_Measure], key: 
     if columns & {"target_s", "target_j"}:
         text += f" Times are read from curves. {lineup.smoothing.of_curves}"
         text += f" The target is {outcomes.target_in_words}, and a dash means that some seed did not stay there."
+    if "epsilon" in (runs := lineup.at(lineup.runs, without=key)):
+        spent = runs.groupby(["method", *filter(None, [key])], sort=False)["epsilon"].max().dropna().reset_index()
+        each = (f"{rounded_up(row[-1])} for {' at '.join(map(str, row[:-1]))}" for row in spent.itertuples(index=False))
+        text += f" The largest epsilon of any client and seed is {', '.join(each)}."
     return " ".join([text, *lineup.tuning.split()])

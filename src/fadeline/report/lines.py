@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from fadeline.report.labels import for_figure
+from fadeline.report.explorer import plain
+from fadeline.report.labels import for_figure, for_page
 from fadeline.report.lineup import Lineup
 from fadeline.report.quantities import axis_of, quantity_of
 from fadeline.report.statistics import interval_in_words, is_numeric
@@ -20,6 +21,7 @@ from fadeline.report.style import Chart, legend
 Styles = dict[str, dict[str, Any]]
 CUT_OFF = " A triangle at the edge marks an interval that goes on past it."
 _MOST_BANDS, _MARKERS = 3, 7
+_DASHES = {"-": "solid", "--": "dash", "-.": "dashdot", ":": "dot"}
 
 
 def line_chart(
@@ -63,7 +65,34 @@ def line_chart(
                     axes.scatter(past, [edge] * len(past), 9, styles[line]["color"], marker=marker, clip_on=False, lw=0)
         legend(figure, handles)
 
-    return Chart(name, caption, table.rename(columns={"mean": y}), draw)
+    def for_the_page(most: int) -> dict[str, Any]:
+        step = -(-len(shown) // most)
+        kept = {line: curve.iloc[::-step][::-1] for line, curve in curves.items()}  # the last point stays
+        traces = [
+            {
+                "label": for_page(line),
+                "colour": styles[line]["color"],
+                "dash": _DASHES.get(styles[line]["linestyle"], "longdash"),
+            }
+            | {name: plain(curve[column]) for name, column in (("x", "x"), ("y", "mean"), ("spread", "spread"))}
+            for line, curve in kept.items()
+        ]
+        is_wide = x == "energy_j" and (ends := shown.groupby("line")["x"].max()).max() >= 10 * ends.min() > 0
+        axes = {
+            "across": across,
+            "up": up.label,
+            "limits": plain(limits),
+            "across_scale": "log" if is_wide else "linear",
+        }
+        return axes | {
+            "lines": traces,
+            "is_thinned": step > 1,
+            "has_bars": has_bars,
+            "caption": caption.removesuffix(CUT_OFF),
+        }
+
+    is_drawn = not is_swept and not is_log
+    return Chart(name, caption, table.rename(columns={"mean": y}), draw, curves=for_the_page if is_drawn else None)
 
 
 def _limits(shown: pd.DataFrame, ceiling: float) -> tuple[float, float]:

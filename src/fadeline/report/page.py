@@ -1,13 +1,16 @@
 """report.html, with the figures and tables that go beside it."""
 
 import base64
+import io
 import os
 from collections.abc import Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import tomli_w
+from PIL import Image
 
 from fadeline.report.lineup import Lineup
 from fadeline.report.request import options_of
@@ -18,6 +21,9 @@ from fadeline.scenario.reporting import Report
 from fadeline.store.files import write_file
 from fadeline.store.results import StoredStudy, cautions, load_study
 from fadeline.store.studies import Entry, Manifest, locked
+
+# With Plotly's 4.7 MB and the explorer's limits, these keep a page of any study under 10 MB.
+_MOST_POINTS, _MOST_PICTURE_BYTES, _MOST_ROWS = 40_000, 1_200_000, 500
 
 
 def write_report(
@@ -52,13 +58,15 @@ def write_report(
 def build_report(folder: Path, options: Report | None = None, at: Mapping[str, Any] | None = None) -> Path:
     """`write_report`, for a caller that holds the folder's lock."""
     manifest, results = Manifest.read(folder), load_study(folder)
-    sections = []
-    if has_finished_runs(results):
-        sections = StudyReport(Lineup(results, options or options_of(results), at or {})).sections()
+    report = (
+        StudyReport(Lineup(results, options or options_of(results), at or {})) if has_finished_runs(results) else None
+    )
     return write_page(
         folder,
         "Fadeline report",
-        sections,
+        report.sections() if report else [],
+        report.explorer if report and report.explorer["steps"] else None,
+        opening=report and report.opening,
         cautions=cautions(results),
         failed=[record for record in results.records() if record["error"]],
         scenario=tomli_w.dumps(manifest.scenario),
@@ -72,17 +80,37 @@ def _command(entry: Entry, manifest: Manifest) -> str:
     return entry.command + " --set time_budget=none" * is_later
 
 
-def write_page(folder: Path, title: str, sections: list[Section], **more: Any) -> Path:
+def write_page(folder: Path, title: str, sections: list[Section], explorer: Any = None, **more: Any) -> Path:
     """Save the sections' figures and files, and the page that embeds them."""
     for name, text in (each for section in sections for each in section.files.items()):
         write_file(folder / name, text)
-    warn_of_boxes(chart for section in sections for chart in section.charts)
-    images = {
-        chart.name: base64.b64encode(chart.save(folder / "figures")).decode()
-        for section in sections
-        for chart in section.charts
+    warn_of_boxes(charts := [chart for section in sections for chart in section.charts])
+    images, room = {}, _MOST_PICTURE_BYTES
+    for chart in charts:
+        room -= len(small := _for_the_page(chart.save(folder / "figures")))
+        images[chart.name] = small if room > 0 else f"figures/{chart.name}.png"
+    drawn = {chart.name: chart.curves for chart in charts if chart.curves}
+    data = {
+        "curves": {name: each(max(_MOST_POINTS // len(drawn), 1)) for name, each in drawn.items()},
+        "explorer": explorer,
     }
+    files = (
+        resources.files("plotly") / "package_data/plotly.min.js",
+        resources.files("fadeline.report") / "templates/report.js",
+    )
+    scripts = [each.read_text(encoding="utf-8") for each in files if drawn or explorer]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("fadeline.report"), autoescape=True)
-    page = templates.get_template("report.html").render(title=title, sections=sections, images=images, **more)
-    write_file(folder / "report.html", page)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    more |= {"images": images, "data": data, "scripts": scripts, "most_rows": _MOST_ROWS, "is_linking": room <= 0}
+    write_file(
+        folder / "report.html", templates.get_template("report.html").render(title=title, sections=sections, **more)
+    )
     return folder / "report.html"
+
+
+def _for_the_page(png: bytes) -> str:
+    """With a palette, a figure takes a third of the bytes."""
+    Image.open(io.BytesIO(png)).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(
+        small := io.BytesIO(), "png"
+    )
+    return f"data:image/png;base64,{base64.b64encode(small.getvalue()).decode()}"

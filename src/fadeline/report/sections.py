@@ -8,9 +8,11 @@ import pandas as pd
 
 from fadeline.report import charts, energy, fairness
 from fadeline.report.differences import differences_table
+from fadeline.report.explorer import explorer_of, reasons_table
 from fadeline.report.labels import for_page
 from fadeline.report.latex import latex_table
 from fadeline.report.lineup import Lineup
+from fadeline.report.opening import what_came_of_it, what_was_simulated
 from fadeline.report.outcomes import Outcomes, target_table
 from fadeline.report.statistics import means_of
 from fadeline.report.style import Chart, line_styles
@@ -32,6 +34,15 @@ from fadeline.scenario.schema import show_value
 
 Forms = Mapping[str, tuple[str, float, int]]
 """For each column of a table: its heading, its factor and its decimals."""
+_HOVER = "Point at a curve for its values, and click a name to hide its line."
+_MAP = (
+    "Triangles are base stations. A client's colour is the share of its selections in which its update arrived, and a "
+    "grey path joins its places in the rounds that selected it."
+)
+_SLIDER = (
+    "Each row is a client, with its SNR and its grant. Grey is computing, blue an upload that arrived, and orange one "
+    "that did not. The dashed line is the deadline."
+)
 
 
 @dataclass
@@ -42,14 +53,18 @@ class Section:
     tables: list[TextTable] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     """The text of each file that goes beside the page, by its name."""
+    widget: str = ""
+    """What the page's script draws in it: the `map`, or the `slider` over rounds."""
 
 
 class StudyReport:
     def __init__(self, lineup: Lineup) -> None:
         self._lineup, self._results, self._interval = lineup, lineup.results, lineup.options.interval
         self._outcomes, self._here = Outcomes(lineup), lineup.results.at(lineup.point)
-        self._runs, self._styles = self._outcomes.runs, line_styles(self._outcomes.runs["line"])
+        self._runs, (result, leader) = self._outcomes.runs, what_came_of_it(lineup, self._outcomes)
+        self._styles, self.opening = line_styles(self._runs["line"], leader), (what_was_simulated(lineup), result)
         self._rounds, self._clients = lineup.lined(self._here.rounds), lineup.lined(self._here.clients)
+        self.explorer, self._thinned = explorer_of(lineup.at(self._runs), self._rounds, self._clients)
         self._swept = list(lineup.point)
         points = self._runs.groupby(self._swept) if self._swept else [(None, self._runs)]
         self._unequal_times = (
@@ -59,25 +74,26 @@ class StudyReport:
 
     def sections(self) -> list[Section]:
         lineup, rounds, styles = self._lineup, self._rounds, self._styles
+        timelines = timeline_charts(lineup.at(self._runs), rounds, self._clients)
+        one_round = self._figures("One round", f"{_SLIDER} {self._thinned}", timelines)
+        has_places = any("paths" in line for line in self.explorer["lines"])
         sections = [
             self._summary(),
-            *self._differences(),
+            self._figures("Round by round", _HOVER, charts.curve_charts(rounds, styles, lineup)),
             *map(self._sweep, self._results.varied),
-            self._figures("Round by round", "", charts.curve_charts(rounds, styles, lineup)),
+            *self._time_to_target(),
+            *self._differences(),
+            *self._reasons(),
+            Section("The map", f"{_MAP} {self._thinned}", widget="map" * has_places),
+            replace(one_round, widget="slider" * bool(self.explorer["steps"])),
             self._figures("The uplink", "", uplink_charts(rounds, self._clients, styles, lineup)),
             self._figures(
                 "What the schemes logged", "", charts.logged_charts(rounds, self._here.logged, styles, lineup)
             ),
-            *self._time_to_target(),
             self._fairness(),
             *self._energy(),
-            self._figures(
-                "One round",
-                "Each client's bandwidth stands on the right.",
-                timeline_charts(lineup.at(self._runs), rounds, self._clients),
-            ),
         ]
-        return [section for section in sections if section.charts or section.tables]
+        return [section for section in sections if section.charts or section.tables or section.widget]
 
     def _summary(self) -> Section:
         lineup, (headings, rows) = (
@@ -94,7 +110,25 @@ class StudyReport:
             text += f" The baseline {lineup.options.baseline} has no finished run, so this report has no baseline."
         files = {"summary.csv": self._csv(summarize(self._results, lineup.every, self._interval))}
         files["summary.tex"] = latex_table(lineup, self._outcomes)
-        return Section("Summary", text, [], [(headings, [[self._name(row[0]), *row[1:]] for row in rows])], files)
+        main = measures_of(self._results)[f"final_{self._results.metric.name}"][0]
+        order = sorted(
+            range(1, len(headings)), key=lambda at: (headings[at] not in self._results.varied, headings[at] != main)
+        )
+        shown = [[self._name(row[0]), *(row[at] for at in order)] for row in rows]
+        return Section("Summary", text, [], [([headings[at] for at in (0, *order)], shown)], files)
+
+    def _reasons(self) -> Iterator[Section]:
+        if len(self._clients):
+            table, lineup = reasons_table(self._clients), self._lineup
+            rows = [
+                [for_page(line), *(f"{100 * each:.1f}" for each in shares)]
+                for line, *shares in table.itertuples(index=False)
+            ]
+            text = f"{lineup.where()}The percentage of all selections that ended in each way."
+            files = {"reasons.csv": csv_text(lineup.exported(table, lineup.held()))}
+            yield Section(
+                "Why clients missed", text, [], [([title_of(self._results), *table.columns[1:]], rows)], files
+            )
 
     def _differences(self) -> Iterator[Section]:
         table, varied = differences_table(self._lineup), self._results.varied

@@ -13,6 +13,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from fadeline.errors import warn
@@ -107,6 +108,8 @@ class Chart:
     table: pd.DataFrame
     draw: Callable[[Figure], None]
     height_in: float = 2.6
+    curves: Callable[[int], dict[str, Any]] | None = None
+    """For the page, which draws lines itself. It is told how many points it may have."""
 
     def named(self, name: str) -> "Chart":
         return replace(self, name=name)
@@ -159,8 +162,11 @@ def warn_of_boxes(charts: Iterable[Chart]) -> None:
         )
 
 
-def line_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A colour, a dash and a marker for each line. Our schemes keep theirs in every figure, and others avoid those."""
+def line_styles(names: Iterable[str], leader: str | None = None) -> dict[str, dict[str, Any]]:
+    """A colour, a dash and a marker for each line. Our schemes keep theirs in every figure, and others avoid those.
+
+    The leader's line is never the palest. If it would be, it trades colours with the darkest other.
+    """
     names, looks = list(dict.fromkeys(names)), dict[str, Any]()
     for name in names:
         if name in _OURS and _OURS[name] not in looks.values():
@@ -168,11 +174,20 @@ def line_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     taken = {part for look in looks.values() for part in (look[0], look[2])}
     free = ([each for each in kind if each not in taken] or kind for kind in (_COLOURS, _DASHES, _MARKERS))
     spare = zip(*map(itertools.cycle, free), strict=False)
-    return {
+    styles = {
         name: dict(zip(("color", "linestyle", "marker"), looks.get(name) or next(spare), strict=True))
         | {"markerfacecolor": "white"}
         for name in names
     }
+    rivals = sorted((name for name in names if name != "ideal"), key=lambda name: _lightness(styles[name]["color"]))
+    if rivals[-1:] == [leader]:
+        darkest, palest = styles[rivals[0]], styles[rivals[-1]]
+        darkest["color"], palest["color"] = palest["color"], darkest["color"]
+    return styles
+
+
+def _lightness(colour: str) -> float:
+    return float(sum(part * weight for part, weight in zip(to_rgb(colour), (0.299, 0.587, 0.114), strict=True)))
 
 
 def name_rows(axes: Axes, lines: Iterable[str]) -> None:

@@ -115,15 +115,15 @@ def summary_table(results: StoredStudy, spread: str = "95%", smooth: int | str =
         [row["method"], *(show_value(key, row[key]) for key in results.varied)]
         + [*(interval(row[name], math.nan, decimals=0) for name in ("rounds", "elapsed_s")), row["seeds"]]
         + [interval(row[name], row[f"{name}_half_width"], *form[1:]) for name, form in measures.items()]
-        + ([_rounded_up(row["epsilon"])] if "epsilon" in row else [])
+        + ([rounded_up(row["epsilon"])] if "epsilon" in row else [])
         for row in table.to_dict("records")
     ]
     return [*headings, *(form[0] for form in measures.values()), *["epsilon"] * ("epsilon" in table)], rows
 
 
-def _rounded_up(value: float) -> str:
+def rounded_up(value: float) -> str:
     digits = decimal.Context(4, decimal.ROUND_CEILING)
-    return "-" if math.isnan(value) else f"{digits.create_decimal(repr(value)):g}"
+    return "-" if math.isnan(value) else "infinite" if math.isinf(value) else f"{digits.create_decimal(repr(value)):g}"
 
 
 def title_of(results: StoredStudy) -> str:

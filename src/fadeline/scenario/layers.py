@@ -1,7 +1,7 @@
 """A layer of settings is a preset, a file or the overrides. Each is checked, and laid over the one below."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from fadeline.errors import InputError, suggest
@@ -60,6 +60,11 @@ def checked_layer(layer: dict[str, Any], origin: str) -> dict[str, Any]:
         if first in used and second in used:
             raise InputError(f"{origin}{first} and {second} exclude each other. Keep one.")
     return layer
+
+
+def with_rivals(keys: Collection[str]) -> set[str]:
+    """These keys, and those that they take the place of."""
+    return {*keys, *(key for pair in _RIVALS if not set(pair).isdisjoint(keys) for key in pair)}
 
 
 def overlay(below: dict[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:

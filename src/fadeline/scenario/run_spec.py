@@ -139,8 +139,16 @@ class RunSpec:
             "scenario": {name: each for name, each in stored.items() if name not in ("report", "search")},
             "payload_bits": self.fleet.payload_bits,
             "named_clients": self.fleet.names is not None,
+            **({"sites": sites} if (sites := self._sites()) else {}),
             **({"noise_multiplier": self.noise_multiplier} if Trait.PRIVATE in self.traits else {}),
         }
+
+    def _sites(self) -> list[list[float]]:
+        """Where the base stations stand among the clients' x_m and y_m, for the report's map."""
+        if sites := getattr(self.fleet.channel, "sites", None):
+            return [[each.real, each.imag] for each in sites.positions.round(6).tolist()]
+        is_placed = self.scenario.settings().get("cell.path_loss", "paper") != "paper"
+        return [[0.0, 0.0]] * (is_placed and Trait.NO_SERVER not in self.traits)
 
     def _unseen_keys(self) -> Iterator[str]:
         """Those that the scenario uses for other schemes, but that nothing in this run can tell."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from fadeline.errors import InputError, warn
 from fadeline.scenario.idle import idle_keys
-from fadeline.scenario.layers import checked_layer, implied_by_fleet, overlay
+from fadeline.scenario.layers import checked_layer, implied_by_fleet, overlay, with_rivals
 from fadeline.scenario.methods import is_shared, naming_method, own_settings
 from fadeline.scenario.reporting import Report
 from fadeline.scenario.schema import Scenario, defaults
@@ -78,7 +78,7 @@ def parse_vary(scenario: Scenario) -> dict[str, tuple[Any, ...]]:
             raise InputError(f"{key} cannot be varied.{hint}")
         if not values:
             raise InputError(f"vary: {key} has no values. Give at least one.")
-        if None in values or ("none" in values and defaults().get(key, 0) is None):
+        if None in values or [] in values or () in values or ("none" in values and defaults().get(key, 0) is None):
             raise InputError(
                 f"vary: {key} cannot be left unset in a sweep. Run a study without it, or for a limit, give a very "
                 "large value."
@@ -95,8 +95,9 @@ def parse_methods(scenario: Scenario, new: Mapping[str, Any]) -> dict[str, dict[
     parsed = {}
     for label, method in scenario.methods.items():
         with naming_method(label):
-            if swept := [key for key in method if key in scenario.vary]:
-                raise InputError(f"it sets {swept[0]}, which the study varies. Leave it out of one of the two.")
+            if swept := [key for key in method if key in with_rivals(scenario.vary)]:
+                rival = "" if swept[0] in scenario.vary else "in place of a key "
+                raise InputError(f"it sets {swept[0]}, {rival}which the study varies. Leave it out of one of the two.")
             own, every = own_settings(method), under_method(scenario, method).every_key()
             more: dict[str, Any] = {"search": parse_search(method["search"], scenario)} if "search" in method else {}
         more |= {"tuning": str(method["tuning"])} if "tuning" in method else {}

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fadeline.access.checks import Checked
+from fadeline.access.reasons import first_reason
 from fadeline.access.referee import send
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Ints
@@ -229,8 +230,6 @@ class Buffered(Protocol):
         sent = ended["client"], ended["payload_bits"], bandwidth_hz, *times_s, active
         played = Transfers(*sent, ended["compute_s"], power_w, ended["cpu_hz"], ended["compute_j"], ended["upload_j"])
         played.columns = {"staleness": np.where(active, staleness.astype(object), np.nan), "began_s": began_s}
-        if (places := self._fleet.channel.given_places(ended["client"])) is not None:
-            played.columns |= {"x_m": places[:, 0], "y_m": places[:, 1]}
         computed_s = np.maximum(self._now_s - (others["ready_s"] - others["compute_s"]), 0.0)
         played.measures = {
             "mean_staleness": float(staleness[active].mean()) if active.any() else np.nan,
@@ -243,7 +242,9 @@ class Buffered(Protocol):
         rows = others[np.lexsort((others["ready_s"], others["bits"], is_passed_over))][["client", "number", "version"]]
         played.in_flight = [(client, number, self._version - version) for client, number, version in rows.tolist()]
         played.numbers, played.staleness = ended["number"], staleness
-        return played
+        causes = {"energy": ended["spare_j"] <= 0, "computing": ended["ready_s"] >= ended["due_s"]}
+        causes["not_admitted"] = np.isnan(ended["first_sent_s"])
+        return self._explained(played, lambda: first_reason(active, **causes))
 
 
 def _check(scenario: "Scenario", traits: Collection[Trait]) -> Iterator[str]:

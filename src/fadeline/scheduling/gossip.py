@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fadeline.access.cohort import Cohort
+from fadeline.access.reasons import first_reason
 from fadeline.access.transfers import Transfers
 from fadeline.arrays import Bools, Floats, Ints
 from fadeline.channel.models import PlacedChannel
@@ -84,7 +85,7 @@ class Gossip(Protocol):
         played.measures = {"links_used": played.neighbours.sum() / links.sum() if links.any() else np.nan}
         if not self._is_timeless:
             played.deadline_s, played.ends_s = deadline_s, ends_s
-        return played
+        return self._explained(played, lambda: first_reason(active, energy=needed_j > left_j, computing=True))
 
     def close(self, played: Transfers, reports: Reports) -> Outcome:
         if Trait.SPENDS_TOTAL_ENERGY in self.traits:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -54,6 +54,16 @@ class Protocol(ABC):
     @abstractmethod
     def play_round(self, norms: Norms | None = None) -> Transfers:
         """The next round, as the scheme decides it."""
+
+    def _explained(self, played: Transfers, reasons: Callable[[], Any]) -> Transfers:
+        """With the reasons, and the clients' places where they have any."""
+
+        def explain() -> dict[str, Any]:
+            places = None if "x_m" in played.columns else self._cohorts.fleet.channel.known_places(played.clients)
+            return ({} if places is None else {"x_m": places[:, 0], "y_m": places[:, 1]}) | {"reason": reasons()}
+
+        played.explain = explain
+        return played
 
     def settle(self, played: Transfers) -> None:
         """The round will count, so it spends its privacy."""

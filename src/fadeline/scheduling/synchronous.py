@@ -7,6 +7,7 @@ import numpy as np
 
 from fadeline.access.checks import Checked, with_settings
 from fadeline.access.cohort import AnyView, Cohort
+from fadeline.access.reasons import first_reason, reasons_of
 from fadeline.access.transfers import Transfers
 from fadeline.errors import SchemeError
 from fadeline.part import Part
@@ -113,7 +114,9 @@ class Synchronous(Protocol):
         if self._cohorts.has_downlink:
             played.start_s, played.end_s = played.start_s + view.downlink_s, played.end_s + view.downlink_s
             played.measures["downlink_s"] = view.downlink_s
-        return played
+        if Trait.TIMELESS in self.traits:
+            return self._explained(played, lambda: first_reason(played.active, energy=True))
+        return self._explained(played, lambda: reasons_of(played, checked, view))
 
     def close(self, played: Transfers, reports: Reports) -> Outcome:
         if Trait.SPENDS_TOTAL_ENERGY in self.traits:

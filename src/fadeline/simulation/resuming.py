@@ -36,7 +36,7 @@ def record_round(
 
 def _record_clients(state: RunState, played: Transfers, names: list[str] | None, reports: Reports) -> None:
     snr_db, *known_db = decibels(np.array(played.snr))
-    added = {"payload_bits": played.payload_bits, **played.columns, **reports}
+    added = {"payload_bits": played.payload_bits, **played.columns, **played.explain(), **reports}
     losses = added.pop("train_loss") if reports else np.full(len(played.clients), np.nan)
     upload = played.bandwidth_hz, played.start_s, played.end_s, played.active.astype(int)
     spent = played.compute_j, played.upload_j, losses, played.power_w, played.cpu_hz

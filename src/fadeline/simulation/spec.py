@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from fadeline.aggregation.robust import check_edges
 from fadeline.channel.cells import check_size
 from fadeline.channel.site import SiteChannel
 from fadeline.errors import InputError
@@ -53,6 +54,8 @@ def specs_of(point: Scenario, schemes: Sequence[Scheme], trained: bool, inputs: 
     specs = [RunSpec(point, scheme, *shared, *task) for scheme in schemes]
     if Trait.SEVERAL_CELLS in point.traits:
         check_size(point, channel, point.rule("radio.access", shared[1]).subchannels or 1)
+    if trained and {Trait.HAS_EDGES, Trait.ROBUST} <= point.traits:
+        check_edges(point, len(getattr(channel, "sites", [0])))
     for spec in specs:
         _check_backhaul(spec, inputs)
         if Trait.PRIVATE in spec.traits:

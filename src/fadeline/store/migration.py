@@ -1,8 +1,8 @@
 """All that is known of older formats: how a run of one is read, and which of its rounds today's code would not give.
 
 Format 1 has no `deadline_s` in rounds.csv, no `power_w` or `cpu_hz` in clients.csv, and no `lines`, `engines` or
-`behaviour` in run.json. Formats 1 and 2 have no `payload_bits` and no energy in flight, and keep the server's state
-under other names. A run with a fault opens and is reported with a caution, but nothing is added to its study.
+`behaviour` in run.json. Formats 1 and 2 have no `payload_bits`, no `reason` and no energy in flight, and keep the
+server's state under other names. A run with a fault opens and is reported with a caution, but nothing is added to it.
 """
 
 import csv
@@ -29,7 +29,7 @@ _PREFIXES = {
 
 def migrated(state: RunState, record: Mapping[str, Any]) -> RunState:
     """A state as it was read with this run.json or this header of a checkpoint, in today's form."""
-    if record["format_version"] == FORMAT_VERSION:
+    if record["format_version"] == FORMAT_VERSION and (not state.rounds or "reason" in state.client_columns):
         return state
     state.is_migrated, state.server = True, _renamed(state.server)
     if record["format_version"] == 1:

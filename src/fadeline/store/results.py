@@ -86,6 +86,8 @@ class StoredStudy:
         table = pd.DataFrame([record | record["varied"] for record in self.records()])
         own = [*(f"final_{name}" for name in self.scores), *["epsilon"] * ("epsilon" in self.logged)]
         table = table.astype(dict.fromkeys([*_OUTCOMES, "time_budget_s", *own], float) | {"rounds": "Int64"})
+        if "epsilon" in own:  # JSON has no infinity, so a run that is private in name only has stored null
+            table.loc[[(each or {}).get("epsilon", 0) is None for each in self._records], "epsilon"] = float("inf")
         return table[
             ["scheme", "seed", *self.varied, "rounds", *_OUTCOMES, "time_budget_s", "folder", "error", "method", *own]
         ]

@@ -129,7 +129,7 @@ class RunFolder:
             "final_scores": {
                 name: final[name] if math.isfinite(final[name]) else None for name in state.scores if final
             },
-            **({"epsilon": final["epsilon"]} if math.isfinite(final.get("epsilon", math.inf)) else {}),
+            **{name: final[name] if final[name] < math.inf else None for name in {"epsilon"} & final.keys()},
             "client_state": bool(state.clients),
             "server_state": bool(state.server),
             "error": error,

@@ -119,8 +119,8 @@ class RunState:
         return csv.DictReader(io.StringIO("".join(self.client_lines), newline=""), self.client_columns)
 
     def add_clients(self, round_: int, labels: Sequence[int | str], *columns: Any) -> None:
-        """The columns are numbers, which need no quoting, so they are joined without the slower `csv_lines`."""
-        rows = zip(*(map(repr, column.tolist()) for column in columns), strict=True)
+        """Numbers and our own words need no quoting, so they are joined without the slower `csv_lines`."""
+        rows = zip(*(map(str, column.tolist()) for column in columns), strict=True)
         names = (label if isinstance(label, int) else csv_lines([[guard(label)]])[:-1] for label in labels)
         lines = (f"{round_},{name},{','.join(row).replace('nan', '')}\n" for name, row in zip(names, rows, strict=True))
         self.client_lines.append("".join(lines))

@@ -42,7 +42,7 @@ def radio_difference(spec: RunSpec, stored: RunState) -> str | None:
 def _client_difference(now: Mapping[str, str], stored: Mapping[str, str | None]) -> str | None:
     """A migrated run may lack columns."""
     for column, text in now.items():
-        before = stored.get(column) if column != "train_loss" else None
+        before = stored.get(column) if column not in ("train_loss", "reason") else None
         if before is not None and text != before and _differ(*(float(each or math.nan) for each in (text, before))):
             values = (f"{float(each):.6g}" if each else "none" for each in (text, before))
             return "client {}'s {} is now {}, but {} was stored".format(now["client"], column, *values)

@@ -83,7 +83,11 @@ def _files(place: str) -> dict[str, Path]:
 
 def _matches(root: Path, pattern: str) -> dict[str, Path]:
     names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (unlike Path.glob, it skips hidden files)
-    return {name.as_posix(): root / name for name in sorted(map(Path, names)) if (root / name).is_file()}
+    return {
+        name.as_posix(): root / name
+        for name in sorted(map(Path, names), key=lambda path: path.parts)
+        if (root / name).is_file()
+    }
 
 
 def _in_folder(folder: Path) -> dict[str, Path]:

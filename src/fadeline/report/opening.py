@@ -1,0 +1,73 @@
+"""The two sentences with which a report begins: what was simulated, and what came of it."""
+
+import pandas as pd
+from scipy import stats
+
+from fadeline.report.labels import for_page
+from fadeline.report.lineup import Lineup
+from fadeline.report.outcomes import Outcomes
+from fadeline.report.summary import differ_in_time
+from fadeline.scenario.schema import defaults, show_value
+from fadeline.store.studies import Manifest
+
+
+def what_was_simulated(lineup: Lineup) -> str:
+    """A value that differs between the runs is given as its range, or its list."""
+    held, runs = Manifest.read(lineup.results.folder), lineup.runs
+    every = [
+        held.settings_of(entry) for entry in {(each.label, *each.varied.items()): each for each in held.runs}.values()
+    ]
+
+    def said(key: str) -> str:
+        values = list(
+            dict.fromkeys(
+                str(each) if isinstance(each, list) else each
+                for each in (one.get(key, defaults()[key]) for one in every)
+            )
+        )
+        if len(values) > 1 and not any(isinstance(each, str) for each in values):
+            return f"{show_value(key, min(values))} to {show_value(key, max(values))}"
+        return " or ".join(show_value(key, each) for each in values)
+
+    methods, seeds = runs["method"].nunique(), runs["seed"].nunique()
+    lengths = " or ".join(runs["length"].unique())
+    task = (
+        f"trained {said('learning.model')} on {said('learning.dataset')}" if held.trained else "played the radio alone"
+    )
+    link = "to their neighbours" if said("topology.kind") == "gossip" else f"under {said('radio.access')}"
+    return (
+        f"{methods} {'method' if lineup.results.methods else 'scheme'}{'s' * (methods > 1)} {task} for {lengths}, on "
+        f"{seeds} seed{'s' * (seeds > 1)}, with {said('network.per_round')} of {said('network.clients')} clients "
+        f"in a round sending {link} on {said('network.bandwidth')}, within a deadline of {said('network.deadline')}."
+    )
+
+
+def what_came_of_it(lineup: Lineup, outcomes: Outcomes) -> tuple[str, str | None]:
+    """With the line that leads. One without a clock is a bound and no rival, so it leads only where it is alone."""
+    runs = lineup.at(outcomes.runs)
+    runs, metric = runs.dropna(subset="elapsed_s") if runs["elapsed_s"].notna().any() else runs, lineup.results.metric
+    if not outcomes.is_scored:
+        return _ranked(runs, "mean_active", False, "gets the most clients through", "{:.2f} a round", lineup)
+    reached = runs[runs["target_s"].notna().groupby(runs["line"]).transform("all")]
+    if len(reached) and (lineup.options.target is not None or differ_in_time(runs, "line")):
+        return _ranked(reached, "target_s", True, f"reaches {outcomes.target_in_words} soonest", "{:.4g} s", lineup)
+    form = "{:.1%} accuracy" if metric.name == "accuracy" else metric.name + " = {:.4g}"
+    return _ranked(runs, "ending", not metric.higher_is_better, "ends best", form, lineup)
+
+
+def _ranked(
+    runs: pd.DataFrame, column: str, is_less_better: bool, verb: str, form: str, lineup: Lineup
+) -> tuple[str, str | None]:
+    table = runs.pivot_table(column, "seed", "line", sort=False)
+    if not table.size:
+        return "", None
+    (first, best), *others = table.mean().sort_values(ascending=is_less_better, kind="stable").items()
+    text = f"{lineup.where()}{for_page(first)} {verb}, with {form.format(best)}"
+    if not others:
+        return f"{text}.", first
+    (second, runner_up), gaps = others[0], (table[first] - table[others[0][0]]).dropna()
+    text += f", and {for_page(second)} follows with {form.format(runner_up)}"
+    if len(gaps) < 2:
+        return f"{text}, on one seed alone.", first
+    is_clear = abs(gaps.mean()) > stats.t.ppf(0.975, len(gaps) - 1) * gaps.sem()
+    return text + ("." if is_clear else ", but these seeds do not tell the two apart."), first
