@@ -21,6 +21,7 @@ if "FADELINE_TEST_CORE" in os.environ:  # the files that need an extra other tha
         "aggregation/test_privacy.py",
         "data/test_meaning.py",
         "study/test_cluster.py",
+        "study/test_tuning.py",
     ]
     collect_ignore += [
         "study/test_watching.py",

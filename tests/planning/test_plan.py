@@ -130,3 +130,35 @@ def test_the_seeds_of_a_scenario_are_its_placements_and_a_table_has_one():
     assert (found.placements, found.rounds) == (3, 4)
     table = {"network.fleet": FLEET, "network.per_round": 4, "rounds": 4}
     assert plan("demo", "icsi-optimal", active=2, solve="bandwidth", overrides=table).placements == 1
+
+
+CAUSES = {"snr_db": [20, 20, 20, -9, 20], "compute_s": [1, 1, 1, 1, 7]}
+
+
+def test_a_share_of_the_cohort_the_cause_that_binds_and_the_frontier():
+    """Three clients are alike, one has a weak link, and one computes for too long."""
+    found = plan(CAUSES, "icsi-optimal", active="60%", solve="bandwidth", deadline=5, payload=8e6)
+    assert found.target == 3 and found.bandwidth_hz == pytest.approx(3 * 8e6 / 4 / np.log2(101), rel=1e-5)
+    assert found.misses == {"computing": 1, "shared bandwidth": 1, "weak links": 1}
+    frontier = found.frontier().query("deadline_s < 7")
+    np.testing.assert_allclose(frontier["bandwidth_hz"], 24e6 / (frontier["deadline_s"] - 1) / np.log2(101), rtol=0.025)
+    assert (
+        plan(CAUSES, "icsi-optimal", active="100%", solve="deadline", bandwidth=1e9, payload=8e6).cause == "computing"
+    )
+    for wrong in ("101%", "many"):
+        with pytest.raises(InputError, match="The target is"):
+            plan(CAUSES, "uniform", active=wrong, solve="deadline", bandwidth=1e9, payload=8e6)
+
+
+def test_a_stated_compute_time_is_charged_for_each_epoch_and_can_be_what_binds():
+    settings = {"compute.epoch_time": ["2 s", "3 s"], "learning.local_epochs": 2, "rounds": 30}
+    clients = run(
+        "demo", schemes="uniform", overrides=settings | {"network.deadline": 9}, train=False, report=False
+    ).clients
+    assert clients["compute_s"].between(4, 6).all() and clients["compute_j"].isna().all()
+    assert (1 / clients["compute_s"]).mean() == pytest.approx((1 / 4 + 1 / 6) / 2, rel=0.02)
+    wide = plan("demo", "uniform", active="50%", solve="deadline", bandwidth="1 GHz", overrides=settings)
+    narrow = plan("demo", "uniform", active="50%", solve="bandwidth", deadline="20 s", overrides=settings)
+    assert (wide.cause, narrow.cause) == ("computing", "shared bandwidth") and wide.deadline_s == pytest.approx(
+        4.8, rel=0.03
+    )

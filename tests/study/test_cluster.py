@@ -17,7 +17,7 @@ import psutil
 import pytest
 from support import EXAMPLES, SMALL, fadeline, is_gone, process, run_files, wait_until
 
-from fadeline import FadelineWarning, InputError, load_scenario, run
+from fadeline import FadelineWarning, InputError, load_scenario, run, tune
 from fadeline.study import checkout, cluster
 from fadeline.study import cluster_worker as stretches
 
@@ -169,6 +169,14 @@ def test_cells_edges_and_gossip_give_the_local_results(dask, monkeypatch):
     dask.add_workers(1)
     run(out="remote", scenario="demo", cluster=dask.address, **study), run("demo", out="local", **study)
     assert len(run_files("local")) == 10 and run_files("remote") == run_files("local")
+
+
+def test_a_tuning_gives_the_local_trials(dask):
+    settings = SMALL | {"rounds": 2, "schemes": ["icsi"], "search": {"server.momentum": [0, 0.5]}}
+    dask.add_workers(1)
+    with warnings.catch_warnings(action="ignore", category=FadelineWarning):
+        remote, local = (tune("demo", out=str(at), overrides=settings, cluster=at and dask.address) for at in (1, 0))
+    assert remote.trials.equals(local.trials) and run_files("1/runs") == run_files("0/runs") != {}
 
 
 def test_a_channel_an_access_mode_a_stage_and_settings_for_each_client_travel(dask, monkeypatch):

@@ -112,7 +112,9 @@ def _print_energy(split: "Split", tx_power: str | None) -> None:
 def plan(
     source: Annotated[str, typer.Argument(metavar="FLEET_OR_SCENARIO", help="A table, a TOML file or a preset.")],
     scheme: SchemeOption,
-    active: Annotated[float, typer.Option(metavar="X", help="How many clients must get through.")],
+    active: Annotated[
+        str, typer.Option(metavar="X", help="How many clients must get through, or a share such as 90%.")
+    ],
     solve: Annotated[str, typer.Option(metavar="bandwidth|deadline|sites", help="What to find the least of.")],
     confidence: Annotated[
         float | None, typer.Option(metavar="P", help="Ask for X with this probability, not on average.")
@@ -124,7 +126,7 @@ def plan(
     nr_spacing: NrSpacing = None,
     uplink_share: UplinkShare = None,
     settings: Settings = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the trade-off: .png, .pdf or .svg.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the trade-offs: .png, .pdf or .svg.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the least bandwidth, or the shortest deadline, that gets enough clients through.
@@ -147,8 +149,9 @@ def plan(
             if plot is not None:
                 from fadeline.report.tradeoff import plot_tradeoff
 
-                answer = found.sites or (found.bandwidth_hz if solve == "bandwidth" else found.deadline_s)
-                plot_tradeoff(plot, found.tradeoff(), scheme, answer, active, confidence or active)
+                point, frontier = (found.deadline_s, found.bandwidth_hz), None if found.sites else found.frontier()
+                answer = found.sites or point[solve == "bandwidth"]
+                plot_tradeoff(plot, found.tradeoff(), scheme, answer, found.target, confidence, frontier, point)
     if as_json:
         terminal.print_json(found.to_dict())
         return
@@ -164,4 +167,9 @@ def plan(
         low, high = ("more than any" if each is None else unit.show(each) for each in found.spread)
         print(f"spread     a placement one standard error better needs {low}, and one as much worse {high}")
     if found.probability is not None:
-        print(f"chance     {found.probability:.6g} of at least {active:g}")
+        print(f"chance     {found.probability:.6g} of at least {found.target:g}")
+    if found.cause:
+        counts = ", ".join(f"{count:.3g} for {cause}" for cause, count in found.misses.items())
+        print(
+            f"cause      {found.cause} (clients who miss {'there' if found.sites else 'just short of the answer'}: {counts})"
+        )

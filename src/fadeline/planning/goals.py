@@ -1,5 +1,6 @@
 """What a bandwidth and a deadline achieve, for a table or for a scenario."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -8,6 +9,8 @@ import numpy as np
 
 from fadeline.arrays import Floats, Ints
 from fadeline.planning.allocating import Question
+from fadeline.radio.energy import affordable_s, computing_j
+from fadeline.radio.link import from_decibels
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scenario.schema import Scenario
 from fadeline.scenario.variations import with_values
@@ -47,6 +50,9 @@ class Subject(Protocol):
 
     def read(self, bandwidth_hz: float, deadline_s: float, at_least: int | None) -> Reading: ...
 
+    def misses(self, bandwidth_hz: float, deadline_s: float) -> dict[str, float]:
+        """How many clients miss in a round, on average, by the cause, with the largest first."""
+
     def with_scheme(self, name: str) -> Self:
         """The same clients under another scheme: unweighted, with perfect CSI, and with no budgets or interference."""
 
@@ -81,6 +87,15 @@ class TableSubject:
         return Reading(
             float(probabilities.sum()), None if at_least is None else probability_of_at_least(at_least, probabilities)
         )
+
+    def misses(self, bandwidth_hz: float, deadline_s: float) -> dict[str, float]:
+        """Where they are uncertain, a client is judged at its mean SNR and its mean speed."""
+        known, columns = self.fleet.cohort(np.arange(self.cohort)), self.fleet.table.columns
+        snr, compute_s = known.fading.mean_snr, 2 * known.cycles / (known.cpu_min_hz + known.cpu_max_hz)
+        if self.question.is_certain:
+            snr, compute_s = from_decibels(columns["snr_db"]), columns["compute_s"]
+        alone_s = self.fleet.link.upload_s(known.payload_bits, self.fleet.link.usable_hz(bandwidth_hz), snr)
+        return _by_cause(1 - self.question.ask(bandwidth_hz, deadline_s)[1], deadline_s - compute_s, alone_s)
 
     def with_scheme(self, name: str) -> Self:
         scheme = Scheme.find(name)
@@ -124,6 +139,23 @@ class ScenarioSubject:
         probability = None if at_least is None else float((counts >= at_least).mean())
         return Reading(float(counts.mean()), probability, _standard_error(counts))
 
+    def misses(self, bandwidth_hz: float, deadline_s: float) -> dict[str, float]:
+        found: Any = Counter()
+        for radio in map(Synchronous, self._with({"network.bandwidth": bandwidth_hz, "network.deadline": deadline_s})):
+            for _ in range(self.scenario.rounds):
+                played, cohort = radio.play_next(), radio.cohort
+                channel, left_s = cohort.channel, cohort.facts["deadline_s"] - cohort.compute_s
+                alone_s = channel.link.upload_s(played.payload_bits, channel.bandwidth_hz, played.snr[0])
+                computing = computing_j(cohort.capacitance, cohort.cycles, cohort.compute_s)
+                lasts_s = affordable_s(
+                    cohort.facts["energy_left_j"], computing, cohort.max_power_w * channel.link.uplink_share
+                )
+                reasons = played.explain()["reason"]
+                is_spent = (reasons == "energy") | ((lasts_s < alone_s) & (alone_s <= left_s))
+                is_held_up = (reasons == "out of coverage") | ((left_s <= 0) & (cohort.compute_s < deadline_s))
+                found.update(_by_cause(~played.active / self.rounds, left_s, alone_s, is_held_up, is_spent))
+        return dict(found.most_common())
+
     def with_scheme(self, name: str) -> Self:
         plain = {"network.weighting": "none", "network.round_length": "deadline"}
         unset = ["energy.per_round", "energy.total"]
@@ -145,6 +177,16 @@ class ScenarioSubject:
     def _with(self, values: Mapping[str, Any]) -> list[RunSpec]:
         changed = with_values(self.scenario, values)
         return [replace(run, scenario=changed.model_copy(update={"seed": run.scenario.seed})) for run in self.runs]
+
+
+def _by_cause(
+    missing: Floats, left_s: Floats, alone_s: Floats, is_held_up: Any = False, is_spent: Any = False
+) -> dict[str, float]:
+    """`left_s` is the time after computing, and `alone_s` that of an upload on the whole bandwidth."""
+    masks = np.broadcast_arrays(is_held_up, left_s <= 0, is_spent, alone_s > left_s)
+    causes = np.select(masks, ["the downlink", "computing", "energy", "weak links"], "shared bandwidth")
+    totals: Any = {str(cause): float(missing[causes == cause].sum()) for cause in np.unique(causes[missing > 0])}
+    return dict(Counter(totals).most_common())
 
 
 def _standard_error(counts: Ints) -> float | None:

@@ -21,7 +21,7 @@ from fadeline.units import FREQUENCY, TIME
 Solve = Literal["bandwidth", "deadline"]
 _RANGES = {"bandwidth": (1e-3, 1e15), "deadline": (1e-9, 1e9)}
 _STARTS = {"bandwidth": 2e7, "deadline": 4.0}
-_SCAN_STEPS = 4000
+_SCAN_STEPS, _SHORT = 4000, 0.98
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,36 @@ class Plan:
     """Of each placement."""
     spread: tuple[float | None, float | None] | None
     """What a placement needs if its count is one standard error above the mean, and below. None if nothing will do."""
+    target: float
+    """The number of clients that was asked for."""
+    misses: dict[str, float]
+    """Just short of the answer, how many miss for each cause, with the largest first. `weak links` would miss even on
+    the whole bandwidth, and `shared bandwidth` would not. The others are `computing`, `energy` and `the downlink`."""
     _search: "Search | pd.DataFrame" = field(repr=False, compare=False)
     sites: int | None = None
     spacing_m: float | None = None
     """These two are given if the number of sites was solved for. One site has no spacing."""
 
+    @property
+    def cause(self) -> str | None:
+        """The one that binds."""
+        return next(iter(self.misses), None)
+
+    def frontier(self) -> pd.DataFrame:
+        """The least `bandwidth_hz`, to about 2%, for a `deadline_s` from half the answer's to four times it.
+
+        It is infinite where no bandwidth will do. Where more bandwidth can do worse, it is one that meets the target.
+        """
+        if not isinstance(self._search, Search):
+            raise InputError("A plan for the sites has no frontier. Solve for the bandwidth or the deadline.")
+        deadlines_s = self.deadline_s * 2 ** np.linspace(-1, 2, 25 if self._search.effort < 300 else 7)
+        searches = (replace(self._search, solve="bandwidth", given=each) for each in deadlines_s.tolist())
+        return pd.DataFrame({"deadline_s": deadlines_s, "bandwidth_hz": [each.roughly() for each in searches]})
+
     def to_dict(self) -> dict[str, Any]:
         """What `fadeline plan --json` prints."""
         left_out = ("_search", *(() if self.sites else ("sites", "spacing_m")))
-        return {name: value for name, value in vars(self).items() if name not in left_out}
+        return {name: value for name, value in vars(self).items() if name not in left_out} | {"cause": self.cause}
 
     def tradeoff(self) -> pd.DataFrame:
         """What is reached from a third of the answer to three times it, in NR's channels, or by 1, 7 and 19 sites."""
@@ -122,6 +143,12 @@ class Search:
         value = _round_up(bisect(self.meets, low, high, precision=precision, geometric=True)[1], precision, self.meets)
         return self._plan(value, method, resolution)
 
+    def roughly(self) -> float:
+        if self.channels_hz:
+            return next(filter(self.meets, self.channels_hz), math.inf)
+        low, high = self._bracket()
+        return bisect(self.meets, low, high, precision=0.02, geometric=True)[1] if self.meets(high) else math.inf
+
     def _plan(self, value: float, method: str, resolution: float) -> Plan:
         reading = self.read(value)
         placements = len(self.subject.runs) if isinstance(self.subject, ScenarioSubject) else 1
@@ -129,6 +156,10 @@ class Search:
         if placements > 1 and error and self.confidence is None:
             spread = self._near(value, self.active - error), self._near(value, self.active + error)
         rounds = self.subject.rounds // placements
+        short = max(
+            (each for each in self.channels_hz if each < value), default=value * (1 if self.channels_hz else _SHORT)
+        )
+        misses = self.subject.misses(*self.point(short))
         return Plan(
             *self.point(value),
             reading.active,
@@ -139,6 +170,8 @@ class Search:
             placements,
             rounds,
             spread,
+            self.active,
+            misses,
             self,
         )
 

@@ -15,6 +15,7 @@ _SWITCHES = (
     *("cell.path_loss", "cell.loss_at_1m_db", "learning.model", "learning.partition", "nr.spacing", "learning.dataset"),
     *("cell.placement", "cell.sites", "cell.shadowing_db", "ris.elements", "ris.position"),
     *("privacy.clip", "privacy.noise_multiplier", "privacy.epsilon", "compute.cycles_per_sample"),
+    "compute.epoch_time",
     *PART_KEYS,
 )
 _FADING = ("radio.k_factor_db", "radio.doppler", "radio.estimate_age", "radio.estimate_noise_db")
@@ -59,7 +60,7 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     cell = [key for key in settings if key.startswith("cell.")]
     work = [
         f"compute.{name}"
-        for name in ("cycles_per_sample", "flops_per_cycle", "cpu_min", "cpu_max", "samples_per_client")
+        for name in ("cycles_per_sample", "flops_per_cycle", "cpu_min", "cpu_max", "epoch_time", "samples_per_client")
     ]
     is_site, is_placed = names_a_site(str(settings["radio.channel"])), table and settings["cell.placement"] == "table"
     is_traced, has_surface = settings["mobility.model"] == "trace", settings["ris.elements"] is not None
@@ -72,6 +73,7 @@ def _idle_at(settings: Mapping[str, Any]) -> dict[str, str]:
     is_private = any(settings[f"privacy.{name}"] is not None for name in ("clip", "noise_multiplier", "epsilon"))
     rules = [
         (table, work if is_placed else [*_NOISE, *cell, *work], "the fleet table decides it"),
+        (settings["compute.epoch_time"], [*work[:4], "compute.capacitance"], "compute.epoch_time is given"),
         (is_placed, ["cell.radius", "cell.min_distance"], "the fleet table has the places"),
         (is_traced and not has_cells, ["cell.min_distance"], "mobility.trace has the places"),
         (not (is_placed or is_traced), ["cell.position"], "it goes with a file of positions"),

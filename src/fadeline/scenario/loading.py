@@ -68,7 +68,7 @@ def load_scenario(source: Source = "demo", overrides: Mapping[str, Any] | None =
     for key, reason in idle_keys(scenario.every_key()).items():
         if key in chosen and settings.get(key) is not None:
             warn(f"{key} has no effect, since {reason}.")
-    for key in changes:
+    for key in (key for key in changes if key != "search"):
         if (
             0
             < len(own_way := [label for label, method in scenario.methods.items() if key in method])

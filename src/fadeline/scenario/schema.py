@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from fadeline.access.aircomp import AirCompOptions
 from fadeline.access.ofdma import OfdmaOptions
@@ -62,6 +62,7 @@ from fadeline.traits import Trait
 from fadeline.units import (
     CYCLES,
     FREQUENCY,
+    TIME,
     Dimension,
 )
 from fadeline.usercode.hooks import Hooks
@@ -181,11 +182,21 @@ class Topology(TierOptions, RangeOptions):
 class Compute(KeyGroup):
     cycles_per_sample: Annotated[float | str, BeforeValidator(_cycles)] = 1e4 / 3
     flops_per_cycle: Positive = 1.0
+    epoch_time_s: Annotated[float, TIME] | tuple[float, ...] | None = Field(None, alias="epoch_time")
     cpu_min_hz: Hertz = Field(2e6, alias="cpu_min")
     cpu_max_hz: Hertz = Field(3e6, alias="cpu_max")
     samples_per_client: Annotated[Count | None, Scope.UNTRAINED] = None
     table_epochs: Epochs | None = None
     capacitance: Positive = 1e-28
+
+    @field_validator("epoch_time_s", mode="before")
+    @classmethod
+    def _one_time_or_a_range(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return given if given is None else TIME.parse(given)
+        if len(times_s := tuple(map(TIME.parse, given))) != 2 or times_s[0] > times_s[1]:
+            raise ValueError('give a time, or a rising range such as ["4 s", "6 s"].')
+        return times_s
 
     @model_validator(mode="after")
     def _speeds_in_order(self) -> Self:

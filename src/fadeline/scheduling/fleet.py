@@ -80,6 +80,23 @@ class Fleet:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TimedFleet(Fleet):
+    """Only compute times are known, so they stand as cycles at speeds of up to 1 Hz, and cost no energy."""
+
+    least_s: float
+    most_s: float
+
+    def cohort(self, clients: Ints, round_: int = 1, time_s: float = 0.0) -> Cohort:
+        cohort, ones = super().cohort(clients, round_, time_s), np.ones(len(clients))
+        cohort.cycles, cohort.capacitance = ones * self.least_s, ones * np.nan
+        cohort.cpu_min_hz, cohort.cpu_max_hz = ones * self.least_s / self.most_s, ones
+        return cohort
+
+    def compute_range_s(self) -> tuple[float, float]:
+        return self.least_s, self.most_s
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableFleet(Fleet):
     """The rows of a fleet table. Where it gives both a distribution and today's value, this takes the first."""
 

@@ -10,7 +10,7 @@ from fadeline.channel.models import TracedChannel
 from fadeline.errors import HookError, InputError
 from fadeline.radio.link import decibels
 from fadeline.scenario.schema import Scenario
-from fadeline.scheduling.fleet import Fleet, TableFleet, link_of
+from fadeline.scheduling.fleet import Fleet, TableFleet, TimedFleet, link_of
 from fadeline.scheduling.links import download_s
 from fadeline.scheduling.sampling import random_cohort
 from fadeline.units import FREQUENCY, TIME
@@ -52,6 +52,7 @@ def radio_warnings(scenario: Scenario, fleet: Fleet) -> Iterator[str]:
     network, radio = scenario.network, scenario.radio
     if fastest_s >= network.deadline_s * (1 - 1e-9):
         work = "the table's workloads" if network.fleet else "compute.cycles_per_sample"
+        work = "compute.epoch_time" if isinstance(fleet, TimedFleet) else work
         yield (
             f"network.deadline is {TIME.show(network.deadline_s)}, but the fastest client computes for "
             f"{TIME.show(fastest_s)}, so nobody can upload. Raise the deadline above {TIME.show(slowest_s)} "
@@ -63,6 +64,8 @@ def radio_warnings(scenario: Scenario, fleet: Fleet) -> Iterator[str]:
         and (scenario.energy.per_round_j or scenario.energy.total_j)
     ):
         yield f"The energy budgets count only uploads, since {fleet.table.origin} has no cycles with CPU speeds."
+    if isinstance(fleet, TimedFleet) and (scenario.energy.per_round_j or scenario.energy.total_j):
+        yield "The energy budgets count only uploads, since compute.epoch_time gives no cycles."
     sample = random_cohort(0, 0, network.clients, min(network.clients, 200))
     try:
         known = fleet.cohort(sample, 1, network.deadline_s)

@@ -20,7 +20,7 @@ from fadeline.scenario.parts import PART_KEYS
 from fadeline.scenario.schema import Learning, Scenario
 from fadeline.scenario.variations import with_values
 from fadeline.scheduling.devices import Devices
-from fadeline.scheduling.fleet import Fleet, TableFleet, link_of
+from fadeline.scheduling.fleet import Fleet, TableFleet, TimedFleet, link_of
 from fadeline.schemes import StatisticalView
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.channels import Channels
@@ -203,6 +203,13 @@ class Inputs:
         if network.fleet is None:
             names = tracks.names if (tracks := self.channels.tracks(scenario)) else self._names(scenario)
             common |= {"channel": self.channels.build(scenario, hooks), "samples": samples, "names": names}
+            if scenario.compute.epoch_time_s:
+                if any(kind.cpu_min_hz or kind.cpu_max_hz for kind in scenario.devices):
+                    raise InputError("compute.epoch_time is every client's, so leave out the devices' speeds.")
+                least_s, most_s = (epochs * np.broadcast_to(scenario.compute.epoch_time_s, 2)).tolist()
+                return TimedFleet(
+                    payload_bits=payload.bits(network.payload_bits), least_s=least_s, most_s=most_s, **common
+                )
             workload = self._cycles_per_sample(scenario) * epochs
             return Fleet(payload_bits=payload.bits(network.payload_bits), workload=workload, **common)
         table = self._table(network.fleet)

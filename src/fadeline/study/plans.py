@@ -32,7 +32,7 @@ def plan(
     source: FleetSource | Source,
     scheme: SchemeName,
     *,
-    active: float,
+    active: float | str,
     solve: Solve | Literal["sites"],
     confidence: float | None = None,
     bandwidth: Quantity | None = None,
@@ -45,13 +45,13 @@ def plan(
 ) -> Plan:
     """The least bandwidth or deadline that gets `active` clients through, on average or with probability `confidence`.
 
+    `active` is a number, or a share of a round's clients such as "90%".
     `source` is a fleet, as for `allocate`, or a scenario, whose own values the quantities replace. For a scenario,
     it can also find the fewest of 1, 7 and 19 hexagonal sites that cover the scenario's area.
     """
     if solve not in ("bandwidth", "deadline", "sites"):
         raise InputError(f"Cannot solve for {solve!r}. Choose bandwidth or deadline, or for a scenario, sites.")
-    if not 0 < active < math.inf:
-        raise InputError(f"The target is {active:g} active clients. Give a number above zero.")
+    _target(active, 1)
     if confidence is not None and not 0 < confidence < 1:
         raise InputError(f"The confidence is {confidence:g}. Give a fraction between 0 and 1, such as 0.95.")
     name, dimension, given = (
@@ -65,7 +65,7 @@ def plan(
         changes |= {"network.deadline": deadline} if solve == "sites" and deadline is not None else {}
         scenario = load_scenario(source, changes)  # type: ignore[arg-type]
         if solve == "sites":
-            return _fewest_sites(scenario, Scheme.find(scheme), active, confidence)
+            return _fewest_sites(scenario, Scheme.find(scheme), _target(active, scenario.network.per_round), confidence)
         if solve == "bandwidth" and scenario.nr.spacing_hz:  # its own bandwidth is replaced, so it need not be NR's
             scenario = with_values(scenario, {"network.bandwidth": 50e6})
         if solve == "bandwidth" and scenario.is_tdd and scenario.downlink.bandwidth_hz and not scenario.downlink.share:
@@ -91,7 +91,21 @@ def plan(
         raise InputError(f"To solve for the {solve}, give the {name}.")
     if Trait.TIMELESS in access_for(subject.scheme, "fdma").traits:
         raise InputError("The scheme ideal has no deadline and needs no bandwidth, so there is nothing to plan.")
-    return Search(subject, solve, parse_named(name, dimension, given), active, confidence).run()
+    return Search(
+        subject, solve, parse_named(name, dimension, given), _target(active, subject.cohort), confidence
+    ).run()
+
+
+def _target(active: float | str, cohort: int) -> float:
+    """A number of clients, or a percentage of those in a round."""
+    text = str(active).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        raise InputError(f"The target is {text!r}. Give a number of clients, or a share such as 90%.") from None
+    if not 0 < number < math.inf or (text.endswith("%") and number > 100):
+        raise InputError(f"The target is {text} active clients. Give a number above zero, or a share up to 100%.")
+    return round(number / 100 * cohort, 9) if text.endswith("%") else number
 
 
 def _fewest_sites(scenario: Scenario, scheme: Scheme, active: float, confidence: float | None) -> Plan:
@@ -118,7 +132,8 @@ def _fewest_sites(scenario: Scenario, scheme: Scheme, active: float, confidence:
         counts = ", ".join(f"{row['active']:.4g} with {row['sites']}" for row in rows)
         raise InputError(f"No number of sites meets the target. On average, {counts} get through. Raise the bandwidth.")
     reading, subject, sites, spacing = found
-    simulated = len(subject.runs), subject.scenario.rounds, None, pd.DataFrame(rows)
+    misses = subject.misses(network.bandwidth_hz, network.deadline_s)
+    simulated = len(subject.runs), subject.scenario.rounds, None, active, misses, pd.DataFrame(rows)
     answer = reading.active, reading.probability, reading.standard_error, "sites", 0.0
     return Plan(network.bandwidth_hz, network.deadline_s, *answer, *simulated, sites, spacing)
 
