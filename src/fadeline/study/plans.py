@@ -132,10 +132,23 @@ def _fewest_sites(scenario: Scenario, scheme: Scheme, active: float, confidence:
         counts = ", ".join(f"{row['active']:.4g} with {row['sites']}" for row in rows)
         raise InputError(f"No number of sites meets the target. On average, {counts} get through. Raise the bandwidth.")
     reading, subject, sites, spacing = found
-    misses = subject.misses(network.bandwidth_hz, network.deadline_s)
-    simulated = len(subject.runs), subject.scenario.rounds, None, active, misses, pd.DataFrame(rows)
-    answer = reading.active, reading.probability, reading.standard_error, "sites", 0.0
-    return Plan(network.bandwidth_hz, network.deadline_s, *answer, *simulated, sites, spacing)
+    return Plan(
+        network.bandwidth_hz,
+        network.deadline_s,
+        reading.active,
+        reading.probability,
+        reading.standard_error,
+        method="sites",
+        resolution=0.0,
+        placements=len(subject.runs),
+        rounds=subject.scenario.rounds,
+        spread=None,
+        target=active,
+        misses=subject.misses(network.bandwidth_hz, network.deadline_s),
+        _search=pd.DataFrame(rows),
+        sites=sites,
+        spacing_m=spacing,
+    )
 
 
 def _is_scenario(source: object) -> bool:
