@@ -8,7 +8,7 @@ KERNELS := $(wildcard src/fadeline/training/engines/native/kernels/*)
 install: .venv/installed
 
 demo: .venv/installed
-	$(BIN)/fadeline run demo
+	$(BIN)/fadeline run demo --seeds 3 --set report.smooth=10
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2
@@ -41,7 +41,7 @@ wheels: .venv/installed-wheels
 	$(BIN)/python hatch_build.py
 
 docs: .venv/installed-dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python build_site.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

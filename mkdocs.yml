@@ -1,11 +1,11 @@
 site_name: Fadeline
 site_description: Federated learning over fading wireless links under a deadline
-strict: true
-use_directory_urls: false
-hooks: [mkdocs_hooks.py]
+docs_dir: build/docs  # which build_site.py fills
+
+extra:
+  polyfills: [iframe-worker.js]
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections, search.highlight]
 
@@ -18,6 +18,7 @@ validation:
 
 plugins:
   - search
+  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -35,38 +36,21 @@ plugins:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - Research:
-      - Comparing methods: comparing.md
-      - Schemes: schemes.md
-      - Writing your own part: parts.md
-      - Baselines and their sources: baselines.md
-      - Power and energy: energy.md
-      - Stepping and learned policies: stepping.md
-      - Compression, selection and round length: levers.md
-      - Learning algorithms: algorithms.md
-      - Privacy, attacks and personal models: privacy.md
-      - Data and models: data.md
-      - Studies: studies.md
-  - The radio:
-      - The model: model.md
-      - Real radios: radio.md
-      - OFDMA: ofdma.md
-      - Over the air: aircomp.md
-      - Antennas, surfaces and NOMA: antennas.md
-      - Moving clients and real sites: places.md
-      - Cells, tiers and gossip: topologies.md
-      - Late updates: buffered.md
-      - 5G NR and the downlink: nr.md
-  - Deployment:
-      - Planning: planning.md
-      - Flower: flower.md
-  - Results:
-      - The league: league.md
-      - The paper, reproduced: reproduction.md
-      - Performance: performance.md
+  - Concepts: concepts.md
+  - Write a method: methods.md
+  - Run and compare: comparing.md
+  - Data: data.md
+  - Radio: radio.md
+  - Uplinks and topologies: uplinks.md
+  - Privacy and attacks: privacy.md
+  - Plan a network: planning.md
+  - Flower: flower.md
+  - Results: results.md
   - Reference:
       - Scenario keys: scenarios.md
+      - Baselines: baselines.md
       - Python names: reference.md
-      - Architecture: architecture.md
-      - Contributing: CONTRIBUTING.md
       - Changelog: CHANGELOG.md
+  - Development:
+      - Contributing: CONTRIBUTING.md
+      - Architecture: architecture.md

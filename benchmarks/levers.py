@@ -1,4 +1,4 @@
-"""Which levers pay, in accuracy for the simulated time spent. docs/levers.md has the results.
+"""Which levers pay, in accuracy for the simulated time spent. docs/results.md has the results.
 
     python benchmarks/levers.py search|batch-norm|edge [--out DIR] [--budget SECONDS]
 

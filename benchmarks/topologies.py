@@ -34,7 +34,8 @@ def tiers():
     methods = {}
     for each in (1, 2, 4, 10):
         learning = {"local_epochs": 1 / each, "decay_rounds": each, "evaluate_every": each}
-        methods[str(each)] = {"scheme": "uniform", "topology.edge_rounds": each, "learning": learning}
+        label = f"{each} edge round{'s' * (each > 1)}"
+        methods[label] = {"scheme": "uniform", "topology.edge_rounds": each, "learning": learning}
     overrides = {"methods": methods, "time_budget": 80}
     results = fadeline.run("liu-2020", overrides=overrides, seeds=3, out=RUNS / "tiers", report=False)
     run, x, rows = ["method", "seed"], "Edge rounds for each cloud round", []
@@ -43,7 +44,9 @@ def tiers():
     for target in TARGETS:
         first = rounds[rounds["accuracy"] >= target].groupby(run, as_index=False).first()
         assert len(first) == len(results.runs), f"Not every run reached {target}."
-        rows.append(first.assign(scheme=f"To {target:.0%} accuracy", **{x: first["method"].astype(int)}))
+        rows.append(
+            first.assign(scheme=f"To {target:.0%} accuracy", **{x: first["method"].str.split().str[0].astype(int)})
+        )
     table = pd.concat(rows).rename(columns={"elapsed_s": "Time (s)", "joules": "Energy of a client (J)"})
     publish("tiers_time", table, x, "Time (s)")
     publish("tiers_energy", table, x, "Energy of a client (J)")

@@ -5,7 +5,6 @@
 `speed` and `buffered` train on Fashion-MNIST, and `aircomp` on MNIST.
 """
 
-import shutil
 import statistics
 import sys
 import time
@@ -50,7 +49,6 @@ def ofdma():
         "chen-2021", vary={"ofdma.error_threshold": [0, 0.5, 1.08, 2, 4]}, out=RUNS / "ofdma", **study
     )
     publish("ofdma", results.runs, "ofdma.error_threshold", "mean_active")
-    shutil.copy(results.folder / "figures/blocks_1.png", FIGURES / "blocks.png")
 
 
 def aircomp():

@@ -18,7 +18,7 @@ SCENARIO = "paper-fashion"
 BATCH = 50
 
 
-class Network(nn.Module):
+class Perceptron(nn.Module):
     """It gives each client one number, from that client's features and the cohort's, so their order does not matter."""
 
     def __init__(self, width: int = 32) -> None:
@@ -37,10 +37,10 @@ def action_of(scores: torch.Tensor) -> np.ndarray:
     return scores.softmax(dim=-1).numpy()
 
 
-def train(env: AllocationEnv, steps: int) -> Network:
+def train(env: AllocationEnv, steps: int) -> Perceptron:
     """No action changes a later round here, so each is credited with its own reward alone."""
     torch.manual_seed(0)
-    policy, baseline = Network(), Network()
+    policy, baseline = Perceptron(), Perceptron()
     optimizer = torch.optim.Adam([*policy.parameters(), *baseline.parameters()], lr=1e-2)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.05, steps // BATCH)
     observation, _ = env.reset(seed=1000)  # later episodes draw seeds above 2^32, so none is a seed of the test

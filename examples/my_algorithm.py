@@ -1,4 +1,4 @@
-"""Two local algorithms and an encoding that keeps a state. docs/algorithms.md explains the interface.
+"""Two local algorithms and an encoding that keeps a state. docs/methods.md explains the interface.
 
 fadeline run demo --set learning.algorithm=examples/my_algorithm.py:clipped
 """

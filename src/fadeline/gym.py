@@ -36,11 +36,21 @@ class _NoRendering(InputError, TypeError):
 class AllocationEnv(gymnasium.Env[Observation, ArrayLike]):
     """An episode is one run of the scenario, and a step is one round, decided on instantaneous CSI.
 
-    An observation has a row for each of the `network.per_round` places, with the `FEATURES` scaled to lie in [0, 1].
-    An action has a number in [0, 1] for each place, and the bandwidth is shared in proportion to those. With
-    `power_control`, as many numbers follow, which are the shares of full power. Under OFDMA an action scores each place
-    on each block, and over the air it has only the shares of full power. `reward` is given the round's outcome.
-    The last round is a time limit, so an episode is truncated, and never terminated.
+    An observation has a row for each of the `network.per_round` places, clipped to [0, 1]: whether a client fills it,
+    its required bandwidth over the total, (its SNR in dB + 40) / 100, its compute time over the deadline, and its
+    energy left over its budget. An action has a number in [0, 1] for each place, and the bandwidth is shared in
+    proportion to those. With `power_control`, as many numbers follow, which are the shares of full power.
+
+    Under OFDMA, the required bandwidth is over one block's, and a row goes on with the SINR on each block, scaled as
+    the SNR is. An action scores each place on each block, place by place. The blocks are given out so that the scores'
+    sum is the highest, and a score of 0 wins none.
+
+    Over the air, the second number is the time of the sum over the time that computing leaves. An action is each
+    client's share of its power, which it spends on inverting the sub-channels above `aircomp.threshold`.
+    `outcome.measures` then has the `sum_mse`. Under any other access mode, a client whose number is 0 is silent.
+
+    `reward` is given the round's outcome, and by default counts the active clients. The last round is a time limit, so
+    an episode is truncated, and never terminated.
     """
 
     def __init__(

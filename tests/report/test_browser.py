@@ -1,10 +1,12 @@
-"""The report in a real browser, with no network."""
+"""The report and the manual in a real browser, with no network."""
 
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
-from support import BLANK, SMALL
+from support import BLANK, ROOT, SMALL
 
 from fadeline import run
 from fadeline.report.style import _lightness, line_styles
@@ -79,3 +81,13 @@ def test_the_leader_is_never_the_palest_line():
     for leader in names[1:]:
         lightness = {name: _lightness(style["color"]) for name, style in line_styles(names, leader).items()}
         assert max(lightness, key=lightness.get) != leader and len(set(lightness.values())) == 5
+
+
+@pytest.mark.system
+def test_the_manual_can_be_searched_when_it_is_opened_as_files(page):
+    subprocess.run([sys.executable, ROOT / "build_site.py"], check=True, capture_output=True)
+    page.goto((ROOT / "site/tutorial.html").as_uri())
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.locator(".md-search__button").click()
+    page.get_by_placeholder("Search").fill("handover")
+    page.locator("a[href*='uplinks.html'][href*='#several-cells']").first.wait_for()

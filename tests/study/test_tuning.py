@@ -18,6 +18,9 @@ seed = 3
 seeds = 2
 schemes = ["ideal"]
 
+[server]
+learning_rate = 0.5
+
 [network]
 clients = 2
 per_round = 2
@@ -57,6 +60,8 @@ def test_every_method_gets_the_best_values_from_other_data_and_seeds_and_the_rep
     result = fadeline("tune", "study.toml", "--out", "deep/tuning", "--trials", 10)
     assert "the best network.bandwidth is 1 MHz, at the edge" in result.stderr and "best server." not in result.stderr
     trials, tuned = pd.read_csv("deep/tuning/trials.csv"), load_scenario("deep/tuning/tuned.toml")
+    with pytest.warns(FadelineWarning, match="server.learning_rate has no effect, since every method sets its own"):
+        load_scenario("deep/tuning/tuned.toml", {"server.learning_rate": 2})
     assert trials["method"].value_counts().to_dict() == {"Mine": 10, "ideal": 5}
     assert {"complete", "stopped", "failed"} == set(trials["state"]) and trials["rounds"].where(
         trials["state"] == "stopped"

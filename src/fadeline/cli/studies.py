@@ -108,7 +108,7 @@ def reproduce(
         list[int] | None, typer.Option(metavar="N", help="One of the figures 2 to 6. Repeatable. By default, all.")
     ] = None,
     scale: Annotated[
-        str, typer.Option(metavar="quick|mlp|full", help="Minutes, 500 rounds of a small network, or the paper's size.")
+        str, typer.Option(metavar="quick|mlp|full", help="Minutes, 500 rounds of a small model, or the paper's size.")
     ] = "quick",
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="By default 3 when quick, 5 for mlp, and 1 when full.")

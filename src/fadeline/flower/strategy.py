@@ -52,9 +52,22 @@ class _Round:
 
 
 class RadioFedAvg(Strategy):
-    """FedAvg over the nodes that a scheme admits, on the status that they report. docs/flower.md has each argument.
+    """FedAvg over the nodes that a scheme admits, on the status that they report.
 
     It tells a node its bandwidth and slot. It programs no radio, and does not time the upload.
+
+    Args:
+        scheme: A name, a function, a class, an object, or `file.py:function`, which is looked for in the app's folder
+            and then in the working directory. It cannot be `scsi-conditional`.
+        bandwidth: As for `allocate`, and so are `deadline`, `snr_bandwidth`, `tx_power` and `capacitance`.
+        payload: By default the model's bytes. A node's own `payload_bits` replaces it.
+        per_round: How many connected nodes are drawn at random as candidates. By default, all.
+        min_available_nodes: How many to wait for, before the first round only.
+        status_timeout: How long to wait for the statuses.
+        lead_time: How long after the sending a round starts, which `grant.origin_unix_s` gives. By default it is 10 s
+            if the scheme returns slots, and otherwise there is no common start.
+        fraction_evaluate: The share of the nodes with a usable status that also evaluate, outside the budget.
+        seed: For `view.rng`, which is keyed by the round.
     """
 
     def __init__(

@@ -90,7 +90,7 @@ def run_experiments(
 
 
 def scenario_of(experiment: Experiment, changes: dict[str, Any]) -> Scenario:
-    """A smaller network keeps the paper's payload, so the radio is the paper's at every scale."""
+    """A smaller model keeps the paper's payload, so the radio is the paper's at every scale."""
     paper = load_scenario(experiment.preset)
     if changes.get("learning.model", paper.learning.model) != paper.learning.model:
         changes = {"network.payload": Inputs().fleet(paper).payload_bits} | changes

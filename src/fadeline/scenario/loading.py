@@ -65,8 +65,10 @@ def load_scenario(source: Source = "demo", overrides: Mapping[str, Any] | None =
     scenario = scenario.model_copy(update={"methods": parse_methods(scenario, chosen.get("methods", {}))})
     if not (scenario.schemes or scenario.methods):
         raise InputError(f"{origin}schemes is empty. Name a scheme, or define a method.")
+    # A tuned study keeps its own value of each searched key, for the methods that are added to it later.
+    tuned = {key for method in scenario.methods.values() if "tuning" in method for key in method} - changes.keys()
     for key, reason in idle_keys(scenario.every_key()).items():
-        if key in chosen and settings.get(key) is not None:
+        if key in chosen and key not in tuned and settings.get(key) is not None:
             warn(f"{key} has no effect, since {reason}.")
     for key in (key for key in changes if key != "search"):
         if (

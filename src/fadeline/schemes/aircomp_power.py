@@ -1,4 +1,9 @@
-"""Power control and beams for over-the-air computation. docs/aircomp.md has the equations."""
+"""Power control and beams for over-the-air computation.
+
+The mean square error is convex in c a and c^2, for the receiver's gain c and the amplitudes a. At a price u on each
+client's power, the power is proportional to c^2 g / (c^2 g + u)^2. An interior-point method finds the prices, and stops
+when their dual bound proves the error to be within 1e-8 of the least.
+"""
 
 import numpy as np
 

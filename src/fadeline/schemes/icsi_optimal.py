@@ -1,4 +1,12 @@
-"""The best fixed split on instantaneous channel state. docs/schemes.md has the proofs."""
+"""The best fixed split on instantaneous channel state.
+
+Under a fixed split, a client is in time exactly if it gets its required bandwidth. Any k clients require at least as
+much as the k cheapest, so if any k fit, those do. It is therefore best to admit clients by rising requirement.
+
+With weights it is a 0-1 knapsack, solved exactly by lists of undominated sets. That search stops after 20 million
+states, and `upper_bound` then says how much could be left. The limit counts work and not time, so the answer is the
+same on every machine.
+"""
 
 import numpy as np
 

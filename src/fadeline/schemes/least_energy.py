@@ -1,4 +1,4 @@
-"""The most clients that can get through, with the least energy. docs/energy.md has the method."""
+"""The most clients that can get through, with the least energy. `solvers.energy_split` has the method."""
 
 from dataclasses import replace
 

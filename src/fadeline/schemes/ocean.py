@@ -23,6 +23,10 @@ class Ocean:
     joules, buys participation with overspending. The weights eta have a mean of one over the rounds, and `eta` says
     whether they are ascending, as in the authors' OCEAN-a, uniform or descending. Queues are emptied after every
     `frame` rounds, if that is given. An admitted client gets at least `min_share` of an equal share of the bandwidth.
+
+    V is by default ten times the allowance squared. `rounds` and `energy_total_j` are the run's, unless you set them:
+    the first to extend a run later, and the second to let it overspend. Each prefix of the clients is tried, in order
+    of queue over gain, which is exact where payloads, weights and compute times are equal.
     """
 
     def __init__(

@@ -1,7 +1,17 @@
-"""The split with the largest expected count, on statistical channel state. See docs/schemes.md.
+"""The split with the largest expected count, on statistical channel state.
 
-Each client's curve is S-shaped, so a local search stalls. A price on bandwidth is all but exact when many
-clients get through, and proves so. When few do, the choice among them is made by dynamic programming.
+It maximizes the sum of w_n p_n(B_n), where p_n is the probability of being in time. Each p_n is S-shaped, so a local
+search stalls, and the best split often gives some clients nothing.
+
+For any price x >= 0, that sum is at most x B plus the sum of max over b of (w_n p_n(b) - x b). A maximum over a grid
+would be too low to prove anything. But p_n never falls, so on [l, h] the surplus is at most w_n p_n(h) - x l. Intervals
+that could still win are halved, and the largest limit left, with a margin for the quadrature, gives `upper_bound`.
+
+The first candidate is what clients would choose at the price that makes their demands add up to the bandwidth. If the
+bound proves it within 0.08%, as it does when many get through, the search ends. If not, a dynamic programme over a grid
+chooses who is served, and where curves have corners, a knapsack over those does too. Each answer is polished by trading
+ever smaller amounts of bandwidth. Where few clients get through, the bound is loose by up to several percent, and being
+within 0.1% of the optimum is tested against exhaustive search, and not proved.
 """
 
 import numpy as np

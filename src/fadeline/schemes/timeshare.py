@@ -1,6 +1,19 @@
-"""The whole bandwidth handed from client to client. docs/schemes.md has the proofs.
+"""The whole bandwidth handed from client to client.
 
-Seen backwards from the deadline, each upload is a job on one machine, due when its client's computing ends.
+With a rate that is linear in the bandwidth, client n needs a fixed number of hertz-seconds, which the whole bandwidth
+supplies in p_n seconds. Take any split that varies in time and serves a set S. For each t, the clients of S who finish
+computing at t or later are served within [t, deadline], so their p_n sum to at most deadline - t. That is exactly the
+condition for S to be served one at a time, in the order in which they finish computing. So TDMA loses nothing.
+
+Seen backwards from the deadline, each upload is a job on one machine, due when its client's computing ends. Moore and
+Hodgson's rule takes the jobs by due date, and drops the longest so far whenever one is late. By induction, after each
+job it holds a largest feasible set of the jobs so far, and among those the shortest in total.
+
+With weights the problem is NP-hard. A dynamic programme solves it exactly within a limit on its work. Past that, a
+greedy set is returned, and `upper_bound` is the optimum with partial uploads allowed.
+
+When noise grows with the bandwidth, clients who send together pool their power, so the proof fails and there is no
+bound. The result is then the better of the best timetable and `icsi-optimal`.
 """
 
 import heapq

@@ -1,4 +1,4 @@
-"""The paper's two networks, a perceptron, ResNet-18, and the user's own."""
+"""The paper's two models, a perceptron, ResNet-18, and the user's own."""
 
 import copy
 import functools

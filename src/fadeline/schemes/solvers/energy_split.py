@@ -1,4 +1,13 @@
-"""The split of a bandwidth that minimizes a weighted sum of the clients' energies. docs/energy.md has the method."""
+"""The split of a bandwidth that minimizes a weighted sum of the clients' energies.
+
+A client that sends L bits in t of its D seconds, on the bandwidth b, computes its C cycles in the rest, and spends
+
+    E(b, t) = capacitance C^3 / (D - t)^2 + N t (2^(L / (b t)) - 1),
+
+where N is the power that gives an SNR of one. E is convex, and so are the limits on power, speed and spectral
+efficiency. Newton's method finds each client's best t. The bandwidth is then shared so that one more hertz would save
+every client equally much.
+"""
 
 import numpy as np
 
