@@ -14,9 +14,19 @@ import pandas as pd
 import fadeline
 
 DOCS, TRIALS = Path(__file__).parent.parent / "docs" / "league", 8
+# The first trial of each method, which is a guess.
+FIRST = {"learning.local_epochs": 1, "server.momentum": 0.8, "server.learning_rate": 16}
+FIRST_DEADLINES_S = {
+    "league": {"icsi": 2, "fedcs": 2, "buffered": 2, "top-k": 1, "fast": 2, "fast-air": 2},
+    "league-cell": {"icsi": 3, "fedcs": 3, "fast-air": 2, "fast-cell": 1.5},
+}
 
-for name in sys.argv[1:] or ["league", "league-cell"]:
-    tuning = fadeline.tune(name, trials=TRIALS, overrides={"rounds": 150}, out=f"runs/{name}-tuning")
+for name in sys.argv[1:] or FIRST_DEADLINES_S:
+    methods = {
+        label: own | FIRST | {"network.deadline": FIRST_DEADLINES_S[name][label]}
+        for label, own in fadeline.load_scenario(name).methods.items()
+    }
+    tuning = fadeline.tune(name, trials=TRIALS, methods=methods, overrides={"rounds": 150}, out=f"runs/{name}-tuning")
     print(pd.DataFrame(tuning.best).T.to_string(), flush=True)
     tuning.trials.drop(columns="folder").to_csv(DOCS / f"{name}-trials.csv", index=False, float_format="%.5g")
     folder = fadeline.run(tuning.study, overrides={"rounds": 300}, out=f"runs/{name}").folder

@@ -48,10 +48,12 @@ def lora():
     """Each method takes the learning rate with the least loss on seed 0, and is then run on two other seeds."""
     study, key = Path(__file__).parent.parent / "examples/lora.toml", "learning.learning_rate"
     tuning = {"vary": {key: [0.1, 0.3, 1]}, "overrides": {"rounds": 4, "learning.evaluate_every": 99}}
-    tried = fadeline.run(study, out=RUNS / "lora-tuning", **tuning, **QUIET).runs
+    methods = fadeline.load_scenario(study).methods
+    untuned = {label: {name: value for name, value in own.items() if name != key} for label, own in methods.items()}
+    tried = fadeline.run(study, methods=untuned, out=RUNS / "lora-tuning", **tuning, **QUIET).runs
     print(tried[["method", key, "final_loss", "final_accuracy"]])
     best = tried.sort_values("final_loss").groupby("method")[key].first()
-    methods = {label: own | {key: best[label]} for label, own in fadeline.load_scenario(study).methods.items()}
+    methods = {label: own | {key: best[label]} for label, own in untuned.items()}
     results = fadeline.run(study, methods=methods, overrides={"seed": 1}, seeds=2, out=RUNS / "lora")
     print(pd.read_csv(results.folder / "targets.csv").T, results.runs[["method", "final_accuracy"]], sep="\n")
     print(results.clients.groupby("method")["payload_bits"].first())

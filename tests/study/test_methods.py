@@ -131,17 +131,12 @@ def test_a_setting_that_every_method_replaces_is_warned_of():
         load_scenario("league", {"network.deadline": "5 s"})
 
 
-def test_the_league_has_the_settings_that_its_search_chose_and_the_winner_has_its_preset():
-    methods = load_scenario("league").methods
-    chosen = pd.read_csv(ROOT / "docs/league/search.csv").query("chosen")
-    assert {row.method: (row.deadline_s, row.server_step) for row in chosen.itertuples()} == {
-        label: (method["network.deadline"], method["server.learning_rate"]) for label, method in methods.items()
-    }
-    for label in ("fast", "fast-air"):
-        preset, method = load_scenario(label), dict(methods[label])
-        assert preset.schemes == (method.pop("scheme"),)
-        searched = ("network.deadline", "server.learning_rate") if label == "fast" else ()
-        assert all(preset.every_key()[key] == value for key, value in method.items() if key not in searched)
+@pytest.mark.parametrize("name", ["league", "league-cell"])
+def test_the_league_has_the_values_of_its_best_trials_and_each_method_had_as_many(name):
+    league, trials = load_scenario(name), pd.read_csv(ROOT / f"docs/league/{name}-trials.csv")
+    assert trials["method"].value_counts().nunique() == 1
+    best = trials.query("best").set_index("method")[list(league.search)].to_dict("index")
+    assert best == {label: {key: own[key] for key in league.search} for label, own in league.methods.items()}
 
 
 def test_a_method_can_take_back_a_key_and_have_its_own_length():
