@@ -16,7 +16,6 @@ from uplinks import RUNS, publish
 
 import fadeline
 from fadeline.aggregation.robust import Krum, RobustOptions
-from fadeline.report.statistics import on_common_axis
 
 QUIET = {"report": False, "progress": False}
 
@@ -57,15 +56,8 @@ def lora():
     results = fadeline.run(study, methods=methods, overrides={"seed": 1}, seeds=2, out=RUNS / "lora")
     print(pd.read_csv(results.folder / "targets.csv").T, results.runs[["method", "final_accuracy"]], sep="\n")
     print(results.clients.groupby("method")["payload_bits"].first())
-    rounds = results.rounds.assign(scheme=results.rounds["method"])
-    publish(
-        "lora",
-        on_common_axis(rounds.assign(line=rounds["scheme"]), "elapsed_s", "accuracy").rename(
-            columns={"line": "scheme"}
-        ),
-        "elapsed_s",
-        "accuracy",
-    )
+    print(results.rounds.pivot_table(["accuracy", "elapsed_s"], "round", ["method", "seed"]).to_string())
+    print(results.clients.eval("joules = compute_j + upload_j").groupby(["method", "seed"])["joules"].sum())
 
 
 def speed():

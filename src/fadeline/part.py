@@ -52,7 +52,7 @@ class Part:
     def group_name(self) -> str:
         return self.group or self.key.partition(".")[0]
 
-    @property
+    @functools.cached_property
     def option_keys(self) -> list[str]:
         fields = self.options.model_fields if self.options else {}
         return [f"{self.group_name}.{each.alias or name}" for name, each in fields.items()]

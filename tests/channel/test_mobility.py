@@ -266,7 +266,7 @@ def test_a_selection_sees_the_channel_of_a_file_that_is_played():
     rows = run(schemes=["ideal", "uniform"], overrides=settings, train=False, report=False).clients
     np.testing.assert_allclose(*(each["snr_db"] for _, each in rows.groupby("scheme")))
     late = play("demo", "uniform", 1, **settings | {"network.protocol": "buffered"})[0]
-    assert late.columns["x_m"].tolist() == (2 * late.clients + 1).tolist()
+    assert late.explain()["x_m"].tolist() == (2 * late.clients + 1).tolist()
 
 
 @pytest.mark.parametrize("scheme", ["truncated-inversion", "aircomp-optimal"])

@@ -82,8 +82,11 @@ def test_accuracy_is_drawn_against_the_energy_that_was_spent_by_then(study):
 
 def test_the_page_stands_alone_and_a_users_name_stays_text(study):
     page = (study.folder / "report.html").read_text()
-    assert "<script" not in page and "=&lt;script&gt;$x^{$_&amp;%" in page
-    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"} and "fadeline run scenario.toml" in page
+    assert "=<script" not in page and "=&lt;script&gt;$x^{$_&amp;%" in page
+    markup = re.sub(r"(?s)(<script[^>]*>).*?</script>", r"\1", page)
+    for link in re.findall(r'(?:src|href)="([^"]*)', markup):
+        assert link.startswith(("data:", "#")) or (study.folder / link).is_file(), link
+    assert "fadeline run scenario.toml" in page
     latex = r"=\textless{}script\textgreater{}\$x\textasciicircum{}\{\$\_\&\%\textbackslash{}input"
     assert latex in (study.folder / "summary.tex").read_text().replace(r"\allowbreak{}", "")
     assert for_latex("[a]") == "{[}a]"

@@ -129,6 +129,10 @@ def test_a_key_that_one_method_uses_can_be_swept_and_the_others_run_once():
 def test_a_setting_that_every_method_replaces_is_warned_of():
     with pytest.warns(FadelineWarning, match="network.deadline has no effect, since every method sets its own"):
         load_scenario("league", {"network.deadline": "5 s"})
+    own = {"Own": {"scheme": "icsi", "network.deadline": 4}}
+    with pytest.warns(FadelineWarning, match="Setting network.deadline has no effect on Own,"):
+        rounds = run(schemes="icsi", methods=own, overrides={"network.deadline": 3, "rounds": 1}, **RADIO).rounds
+    assert rounds.set_index("method")["elapsed_s"].to_dict() == {"Own": 4, "icsi": 3}
 
 
 @pytest.mark.parametrize("name", ["league", "league-cell"])

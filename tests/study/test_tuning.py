@@ -133,3 +133,15 @@ def test_a_search_that_cannot_work_is_refused_before_anything_is_written(search,
 def test_run_says_that_it_does_not_search():
     with pytest.warns(FadelineWarning, match="Only fadeline tune reads search.*Mine, ideal"):
         run("study.toml", train=False, report=False)
+
+
+@pytest.mark.slow
+def test_the_first_trial_has_the_listed_present_values_and_a_tie_is_at_no_edge():
+    """Both bandwidths get everybody through, and neither is the present one."""
+    search = {"server.learning_rate": [0.1, 0.2, 0.5, 1, 2, 3], "network.bandwidth": ["1 GHz", "2 GHz"]}
+    methods = {"Mine": {"scheme": "uniform"}}
+    with pytest.warns(FadelineWarning) as caught:
+        trials = tune("study.toml", methods=methods, overrides={"search": search, "rounds": 1}, trials=12).trials
+    assert trials.groupby("method")["server.learning_rate"].first().tolist() == [0.5, 0.5]
+    edges = {str(each.message).split(" is ")[0] for each in caught if "at the edge" in str(each.message)}
+    assert edges == {"For Mine, the best server.learning_rate", "For ideal, the best server.learning_rate"}

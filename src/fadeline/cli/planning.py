@@ -170,6 +170,5 @@ def plan(
         print(f"chance     {found.probability:.6g} of at least {found.target:g}")
     if found.cause:
         counts = ", ".join(f"{count:.3g} for {cause}" for cause, count in found.misses.items())
-        print(
-            f"cause      {found.cause} (clients who miss {'there' if found.sites else 'just short of the answer'}: {counts})"
-        )
+        where = "there" if found.sites else "just short of the answer"
+        print(f"cause      {found.cause} (clients who miss {where}: {counts})")

@@ -43,13 +43,13 @@ def run(
     with terminal.reporting():
         from fadeline.report.smoothing import Smoothing
         from fadeline.report.summary import summary_table
-        from fadeline.scenario.loading import load_scenario
+        from fadeline.scenario.loading import load_study
         from fadeline.scenario.toml_text import parse_values
         from fadeline.study.methods import methods_of
         from fadeline.study.running import default_name, run_study, study_overrides
 
         swept = {key: parse_values(values) for key, values in terminal.assignments("--vary", vary).items()}
-        loaded = load_scenario(scenario, study_overrides(terminal.overrides(settings), swept, seeds))
+        loaded = load_study(scenario, study_overrides(terminal.overrides(settings), swept, seeds), bool(scheme))
         outcome = run_study(
             loaded,
             scheme,

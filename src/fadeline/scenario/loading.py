@@ -30,6 +30,11 @@ def preset_names() -> list[str]:
 
 def load_scenario(source: Source = "demo", overrides: Mapping[str, Any] | None = None) -> Scenario:
     """A preset's name, a TOML file or a scenario, with `overrides` such as {"network.deadline": "3 s"}."""
+    return load_study(source, overrides, adds_schemes=False)
+
+
+def load_study(source: Source, overrides: Mapping[str, Any] | None, adds_schemes: bool) -> Scenario:
+    """Schemes that are added to the methods go by the scenario's own settings, so those are then not idle."""
     own: dict[str, Any]
     if isinstance(source, Scenario):
         inherited, own, origin = source.without_implied(), {}, ""
@@ -67,14 +72,15 @@ def load_scenario(source: Source = "demo", overrides: Mapping[str, Any] | None =
         raise InputError(f"{origin}schemes is empty. Name a scheme, or define a method.")
     # A tuned study keeps its own value of each searched key, for the methods that are added to it later.
     tuned = {key for method in scenario.methods.values() if "tuning" in method for key in method} - changes.keys()
-    for key, reason in idle_keys(scenario.every_key()).items():
+    plain: list[dict[str, Any]] = [{}] if adds_schemes or scenario.schemes else []
+    for key, reason in idle_keys(scenario.every_key(), [*plain, *scenario.methods.values()]).items():
         if key in chosen and key not in tuned and settings.get(key) is not None:
             warn(f"{key} has no effect, since {reason}.")
     for key in (key for key in changes if key != "search"):
         if (
             0
             < len(own_way := [label for label, method in scenario.methods.items() if key in method])
-            < len(scenario.methods) + len(scenario.schemes)
+            < len(scenario.methods) + len(plain)
         ):
             warn(f"Setting {key} has no effect on {', '.join(own_way)}, since a method's own value comes first.")
     for message in unit_mistakes(chosen):

@@ -1,5 +1,6 @@
 """Every part that a scenario key can choose, and what follows from their declarations."""
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -78,14 +79,20 @@ def chosen_parts(settings: Mapping[str, Any]) -> list[Part]:
 
 def keys_left_idle(settings: Mapping[str, Any]) -> dict[str, str]:
     """Those that the chosen parts ignore, and the options of the other parts. Each has its reason."""
-    chosen, idle = chosen_parts(settings), {}
-    for key in {key for part in PARTS for key in part.option_keys} - {
-        key for part in chosen for key in part.option_keys
-    }:
+    chosen = chosen_parts(settings)
+    used = {key for part in chosen for key in part.option_keys}
+    idle = {key: reason for key, reason in _options_and_their_parts().items() if key not in used}
+    return idle | {key: reason for part in chosen for key, reason in part.ignores.items()}
+
+
+@functools.cache
+def _options_and_their_parts() -> dict[str, str]:
+    reasons = {}
+    for key in sorted({key for part in PARTS for key in part.option_keys}):
         users = [part for part in PARTS if key in part.option_keys]
         names = " or ".join("your own" if part.is_users else part.name for part in users)
-        idle[key] = f"it goes with the {users[0].key.partition('.')[2].replace('_', ' ')} {names}"
-    return dict(sorted(idle.items())) | {key: reason for part in chosen for key, reason in part.ignores.items()}
+        reasons[key] = f"it goes with the {users[0].key.partition('.')[2].replace('_', ' ')} {names}"
+    return reasons
 
 
 def check_together(parts: Collection[Part], holders: Collection[tuple[str, Trait]]) -> None:

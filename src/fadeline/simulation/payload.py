@@ -49,7 +49,8 @@ class Payload:
         part, traits, refused = self._scenario.part("upload.encoding"), self._scenario.traits, {}
         is_sized = self._is_encoded and self._encoding.is_sized
         for key in (key for key in (BITS, FRACTION) if not is_sized or key not in part.option_keys):
-            refused[key] = f"upload.encoding = {self._scenario.upload.encoding} does not go by it"
+            fitting = "quantized" if key == BITS else "top-k"
+            refused[key] = f"upload.encoding = {self._scenario.upload.encoding} does not go by it, as {fitting} does"
         if Trait.TRAINS_FIRST in traits:
             refused |= dict.fromkeys((EPOCHS, RATE), "under network.feedback = update-norm it has already trained")
         if Trait.HAS_BUFFER in traits:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fadeline.errors import InputError, suggest
-from fadeline.scenario.loading import Source, load_scenario
+from fadeline.scenario.loading import Source, load_study
 from fadeline.scenario.methods import method_tables, naming_method
 from fadeline.scenario.schema import Scenario
 from fadeline.scenario.variations import under_method
@@ -55,12 +55,12 @@ def methods_of(
 
 
 def with_methods(
-    source: Source, changes: Mapping[str, Any], methods: Methods | Sequence[str] | None
+    source: Source, changes: Mapping[str, Any], methods: Methods | Sequence[str] | None, adds_schemes: bool = False
 ) -> tuple[Scenario, list[SchemeGroup]]:
     """`methods` either join the scenario's, or are the labels of those that take part."""
     labels = [methods] if isinstance(methods, str) else methods
     tables, objects = without_objects(changes.get("methods", {}))
     if isinstance(labels, Mapping):
         (tables, objects), labels = without_objects({**changes.get("methods", {}), **labels}), None
-    loaded = load_scenario(source, {**changes, **({"methods": tables} if tables else {})})
+    loaded = load_study(source, {**changes, **({"methods": tables} if tables else {})}, adds_schemes)
     return loaded, methods_of(loaded, labels, objects)

@@ -77,7 +77,7 @@ def run(
             `seed`, `varied` and `folder`.
         tensorboard: A folder to which the same is logged.
     """
-    loaded, groups = with_methods(scenario, study_overrides(overrides, vary, seeds), methods)
+    loaded, groups = with_methods(scenario, study_overrides(overrides, vary, seeds), methods, bool(schemes))
     chosen = [schemes] if isinstance(schemes, str) or callable(schemes) else schemes
     outcome = run_study(
         loaded,

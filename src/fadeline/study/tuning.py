@@ -133,7 +133,7 @@ def _tuned(study: Scenario, tuners: Sequence["_Tuner"], best: Mapping[str, dict[
 
 
 class _Tuner:
-    """One method's search. The first trial has its present values, if those are listed. Optuna proposes the rest."""
+    """One method's search. The first trial has its present values, where those are listed. Optuna proposes the rest."""
 
     def __init__(self, study: Scenario, group: SchemeGroup, played: Trials, trials: int, console: Console) -> None:
         self.group, self.label, self._played, self._console = group, str(group.method), played, console
@@ -174,9 +174,8 @@ class _Tuner:
                 if reading.error or reading.to_target < math.inf or share == 1:
                     break
                 trial.report(self._cost(reading), step)
-                is_late = (cut[0].length.time_budget_s or 0) >= _PATIENCE * soonest and reading.rounds < cut[
-                    0
-                ].length.rounds
+                length = cut[0].length
+                is_late = (length.time_budget_s or 0) >= _PATIENCE * soonest and reading.rounds < length.rounds
                 if is_late or (self._target is None and trial.should_prune()):
                     row["state"] = "stopped"
                     break
@@ -190,8 +189,8 @@ class _Tuner:
     def _proposals(self, study: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
         """No values come twice. Where the sampler repeats itself, untried ones nearby take their place."""
         tried, rng = set[tuple[int, ...]](), random.Random(0)
-        if all(self._now.get(key) in values for key, values in self.space.items()):
-            study.enqueue_trial({key: values.index(self._now[key]) for key, values in self.space.items()})
+        listed = [key for key, values in self.space.items() if self._now.get(key) in values]
+        study.enqueue_trial({key: self.space[key].index(self._now[key]) for key in listed})
         while True:
             trial = study.ask()
             places = tuple(
@@ -229,8 +228,11 @@ class _Tuner:
             raise FadelineError(f"Every trial of {self.label} failed. The first: {self._rows[0]['reading'].error}")
         if self._target is not None and row["reading"].to_target == math.inf:
             warn(f"No trial of {self.label} reached report.target, so the one that ended best was chosen.")
+        ties = [each["values"] for each in self._rows if self._cost(each["reading"]) == self._cost(row["reading"])]
         for key, values in self.space.items():
             value = row["values"][key]
+            if any(each[key] != value for each in ties):
+                continue
             if _is_ordered(values) and len(values) > 1 and value and value in (min(values), max(values)):
                 warn(
                     f"For {self.label}, the best {key} is {show_value(key, value)}, at the edge of its list. Widen it."
@@ -252,7 +254,7 @@ class _Tuner:
         count = len(self._played.seeds)
         return (
             f"{self._trials} trials{' (the whole grid)' * (self._trials == self._size)} over {', '.join(self.space)}, "
-            f"for {goal} on a validation split and {count} other seed{'s' * (count > 1)}"
+            f"for {goal} on a validation split and {count} seed{'s' * (count > 1)} outside the study"
         )
 
     def _in_words(self, row: Mapping[str, Any]) -> str:
