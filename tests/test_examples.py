@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.numpy import load_file
+from safetensors.torch import load_file
 from scipy import stats
 from support import EXAMPLES, SMALL, play, run_files
 
@@ -163,7 +163,7 @@ def test_only_a_lora_adapter_is_charged_and_stored_and_peft_loads_it(monkeypatch
     results = run(EXAMPLES / "lora.toml", methods=["LoRA"], overrides=settings | {"learning.workers": 1}, report=False)
     folder, values = results.runs["folder"].item(), 2 * 2 * 4 * (8 + 8) + 9 * 6
     assert set(results.clients["payload_bits"]) == {32 * values}
-    assert sum(each.size for each in load_file(Path(folder, "model.safetensors")).values()) == values
+    assert sum(each.numel() for each in load_file(Path(folder, "model.safetensors")).values()) == values
     lora.export(folder, "adapter")
     model, data = peft.PeftModel.from_pretrained(lora.Classifier(6, "tiny"), "adapter"), lora.load("nouns", "tiny")
     loss = torch.nn.functional.cross_entropy(model.eval()(torch.tensor(data["x_test"])), torch.tensor(data["y_test"]))

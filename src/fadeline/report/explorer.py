@@ -43,7 +43,9 @@ def explorer_of(runs: pd.DataFrame, rounds: pd.DataFrame, clients: pd.DataFrame)
 
 def _rounds(rounds: pd.DataFrame, clients: pd.DataFrame) -> dict[int, Any]:
     clock = rounds.set_index("round").reindex(columns=["deadline_s", "downlink_s"])
-    reasons = clients["reason"].fillna("missed").where(clients["active"] == 0, "")  # an older run stored none
+    reasons = (
+        clients["reason"].astype(object).fillna("missed").where(clients["active"] == 0, "")
+    )  # an older run stored none
     return {
         int(number): {"clients": list(map(str, rows["client"])), "reasons": reasons[rows.index].tolist()}
         | dict(zip(clock.columns, plain(clock.loc[number]), strict=True))

@@ -70,11 +70,12 @@ def load_study(source: Source, overrides: Mapping[str, Any] | None, adds_schemes
     scenario = scenario.model_copy(update={"methods": parse_methods(scenario, chosen.get("methods", {}))})
     if not (scenario.schemes or scenario.methods):
         raise InputError(f"{origin}schemes is empty. Name a scheme, or define a method.")
-    # A tuned study keeps its own value of each searched key, for the methods that are added to it later.
-    tuned = {key for method in scenario.methods.values() if "tuning" in method for key in method} - changes.keys()
+    # A study that is written out in full, as a stored or tuned one is, keeps its own value of a key that all its
+    # methods set, for the methods that are added to it later.
+    kept = set() if inherited else {key for method in scenario.methods.values() for key in method} - changes.keys()
     plain: list[dict[str, Any]] = [{}] if adds_schemes or scenario.schemes else []
     for key, reason in idle_keys(scenario.every_key(), [*plain, *scenario.methods.values()]).items():
-        if key in chosen and key not in tuned and settings.get(key) is not None:
+        if key in chosen and key not in kept and settings.get(key) is not None:
             warn(f"{key} has no effect, since {reason}.")
     for key in (key for key in changes if key != "search"):
         if (
