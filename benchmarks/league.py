@@ -13,7 +13,7 @@ import pandas as pd
 
 import fadeline
 
-DOCS, TRIALS = Path(__file__).parent.parent / "docs" / "league", 8
+DOCS, TRIALS = Path(__file__).parent.parent / "docs" / "league", 16
 # The first trial of each method, which is a guess.
 FIRST = {"learning.local_epochs": 1, "server.momentum": 0.8, "server.learning_rate": 16}
 FIRST_DEADLINES_S = {
@@ -22,14 +22,20 @@ FIRST_DEADLINES_S = {
 }
 
 for name in sys.argv[1:] or FIRST_DEADLINES_S:
-    methods = {
-        label: own | FIRST | {"network.deadline": FIRST_DEADLINES_S[name][label]}
-        for label, own in fadeline.load_scenario(name).methods.items()
+    league = fadeline.load_scenario(name)
+    entries = {
+        label: own | FIRST | {"network.deadline": FIRST_DEADLINES_S[name][label], "rounds": 150}
+        for label, own in league.methods.items()
     }
-    tuning = fadeline.tune(name, trials=TRIALS, methods=methods, overrides={"rounds": 150}, out=f"runs/{name}-tuning")
+    tuning = fadeline.tune(name, trials=TRIALS, methods=entries, out=f"runs/{name}-tuning")
     print(pd.DataFrame(tuning.best).T.to_string(), flush=True)
     tuning.trials.drop(columns="folder").to_csv(DOCS / f"{name}-trials.csv", index=False, float_format="%.5g")
-    folder = fadeline.run(tuning.study, overrides={"rounds": 300}, out=f"runs/{name}").folder
-    print((table := pd.read_csv(folder / "targets.csv").set_index("method")).to_string(), flush=True)
+    tuned = {label: own | tuning.best[label] for label, own in league.methods.items()}
+    results = fadeline.run(name, methods=tuned, out=f"runs/{name}")
+    table, run = pd.read_csv(results.folder / "targets.csv").set_index("method"), ["method", "seed"]
+    smoothed = results.rounds.groupby(run)["accuracy"].transform(lambda curve: curve.rolling(10, center=True).mean())
+    first_s = results.rounds[smoothed >= league.report.target].groupby(run)["elapsed_s"].first()
+    table["first_s"] = first_s.groupby("method").sum(min_count=league.seeds) / league.seeds
+    print(table.to_string(), flush=True)
     table.to_csv(DOCS / f"{name}.csv", float_format="%.5g")
-    shutil.copy(folder / "figures" / "accuracy_vs_time.png", DOCS / f"{name}.png")
+    shutil.copy(results.folder / "figures" / "accuracy_vs_time.png", DOCS / f"{name}.png")
