@@ -19,7 +19,9 @@ SET_UP = ("cd", "git", "make", "pip", "python", "source")  # the system tests in
 
 
 def test_every_key_is_listed_with_its_unit_and_default():
-    rows = re.findall(r"^\| `([\w.]+)` \|([^|]*)\|([^|]*)\|[^|]*\|$", (ROOT / "docs/scenarios.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `([\w.]+)` \|([^|]*)\|([^|]*)\|[^|]*\|$", (ROOT / "docs/scenarios.md").read_text("utf-8"), re.M
+    )
     assert sorted(key for key, _, _ in rows) == sorted(defaults())
     for key, unit, default in ((key, unit.strip(), default.strip()) for key, unit, default in rows):
         value = parse_value(default) if default else None
@@ -31,17 +33,17 @@ def test_every_key_is_listed_with_its_unit_and_default():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         found = page.parent / target if target else page
         assert found.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", found.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", found.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 def examples(page):
     """The language and the text of each fenced block. Diagrams and printed output are marked as text."""
-    blocks = re.findall(r"^ *```(.*)\n((?s:.*?))^ *```$", page.read_text(), re.M)
+    blocks = re.findall(r"^ *```(.*)\n((?s:.*?))^ *```$", page.read_text("utf-8"), re.M)
     return [(language, code) for language, code in blocks if language != "text"]
 
 
@@ -98,5 +100,5 @@ def test_examples_run(page, monkeypatch):
 
 
 def test_every_benchmark_that_the_manual_names_exists():
-    named = {name for page in PAGES for name in re.findall(r"benchmarks/\w+\.py", page.read_text())}
+    named = {name for page in PAGES for name in re.findall(r"benchmarks/\w+\.py", page.read_text("utf-8"))}
     assert named and not {name for name in named if not (ROOT / name).exists()}

@@ -44,7 +44,7 @@ def test_an_installed_copy_runs_with_its_presets_and_templates(source):
     assert {path.name for path in (site / presets).iterdir()} == {p.name for p in (ROOT / "src" / presets).iterdir()}
     assert python(site / "bin/fadeline", "--version", env=env).startswith("fadeline 0.")
     assert "icsi" in python(site / "bin/fadeline", "run", "--scheme", "icsi", "--set", "rounds=2", env=env)
-    assert "data:image/png" in Path("runs/demo/report.html").read_text()
+    assert "data:image/png" in Path("runs/demo/report.html").read_text("utf-8")
     assert engines()[0].startswith("native")
 
 

@@ -231,7 +231,9 @@ def test_the_command_prints_epsilon_rounded_up_and_a_run_resumes_bit_for_bit(mon
         run("demo", schemes="ideal", overrides=settings | {"rounds": rounds}, out=out, report=False)
     monkeypatch.setattr("fadeline.report.style.Chart.render", lambda chart, *formats: [BLANK] * len(formats))  # slow
     printed = fadeline("run", "demo", "--scheme", "ideal", "--out", "parts", *flags(settings | {"rounds": 3})).stdout
-    assert run_files("parts") == run_files("whole") and "Epsilon of the worst" in Path("parts/report.html").read_text()
+    assert run_files("parts") == run_files("whole") and "Epsilon of the worst" in Path("parts/report.html").read_text(
+        "utf-8"
+    )
     assert f"{np.ceil(100 * closed_form(np.sqrt(3) / 0.3)) / 100:.2f}" in printed
 
 

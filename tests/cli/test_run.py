@@ -77,7 +77,7 @@ def test_one_failed_run_does_not_stop_the_rest_and_the_status_says_so():
     result = fadeline("run", "--scheme", "mine.py:greedy", "--scheme", "icsi", "--no-train", "--json")
     failed, finished = json.loads(result.stdout)
     assert result.exit_code == 2 and "overspent" in failed["error"] and failed["mean_active"] is None
-    assert finished["rounds"] == 40 and "overspent" in Path("runs/demo/report.html").read_text()
+    assert finished["rounds"] == 40 and "overspent" in Path("runs/demo/report.html").read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -24,7 +24,9 @@ def test_ten_clients_of_forty_that_take_every_turn_score_a_quarter():
     run("demo", schemes="ideal", overrides=settings, train=False, out="out")
     assert pd.read_csv("out/fairness.csv")[["jain_index", *GROUPS]].to_numpy().tolist() == [[0.25, 10, 0, 30]]
     assert pd.read_csv("out/figures/participation.csv")["never_selected"].item() == 30
-    assert "<td>0.250</td><td>40</td><td>10.0</td><td>0.0</td><td>30.0</td>" in Path("out/report.html").read_text()
+    assert "<td>0.250</td><td>40</td><td>10.0</td><td>0.0</td><td>30.0</td>" in Path("out/report.html").read_text(
+        "utf-8"
+    )
 
 
 def test_a_rare_turn_counts_for_little_and_a_scheme_with_nobody_in_time_keeps_its_row():

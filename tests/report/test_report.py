@@ -81,7 +81,7 @@ def test_accuracy_is_drawn_against_the_energy_that_was_spent_by_then(study):
 
 
 def test_the_page_stands_alone_and_a_users_name_stays_text(study):
-    page = (study.folder / "report.html").read_text()
+    page = (study.folder / "report.html").read_text("utf-8")
     assert "=<script" not in page and "=&lt;script&gt;$x^{$_&amp;%" in page
     markup = re.sub(r"(?s)(<script[^>]*>).*?</script>", r"\1", page)
     for link in re.findall(r'(?:src|href)="([^"]*)', markup):
@@ -98,7 +98,7 @@ def test_one_seed_shows_no_interval_and_lengths_are_never_averaged_together():
     arguments = {"schemes": "icsi", "train": False, "out": "out", "report": False}
     run(overrides=SMALL, seeds=2, **arguments)
     run(overrides=SMALL | {"rounds": 9}, **arguments)
-    page = write_report("out").read_text()
+    page = write_report("out").read_text("utf-8")
     assert pd.read_csv("out/summary.csv")[["rounds", "seeds"]].to_numpy().tolist() == [[9, 1], [4, 1]]
     assert not re.search(r"\d ± \d", page) and "icsi (9 rounds)" in page
 

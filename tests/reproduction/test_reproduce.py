@@ -34,7 +34,7 @@ def test_a_reproduction_says_what_was_cut_shares_its_runs_and_resumes():
     assert printed[0] == ["undecided", 0, 0, 4]  # two evaluations cannot show that four schemes converge
     assert counts.sum(axis=1).tolist() == [4, 2 + 8, 1 + 4, 3 * 4, 3, 3]  # Fig. 2 has one bandwidth, and Fig. 5 four
     assert "13 runs of 2 rounds in out/quick/fig5, for 16 results" in first.stderr and "4 already done" in first.stderr
-    page = Path("out/quick/report.html").read_text()
+    page = Path("out/quick/report.html").read_text("utf-8")
     assert "rounds 2 (paper: 500)" in page and "model mlp (paper: fashion-cnn), payload 47.21 Mbit" in page
     assert set(pd.read_csv("out/quick/verdicts.csv")["claim"]) == {1, 2, 3, 4, 5, 6}
     point = ["scheme", "network.bandwidth"]

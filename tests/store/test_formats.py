@@ -64,13 +64,13 @@ def test_a_stored_buffered_study_gains_its_energy_in_flight_and_goes_on_as_if_ru
     shutil.copytree(SECOND, ".", dirs_exist_ok=True)
     stored = load_results("buffered")
     assert stored.rounds["accuracy"][2] == 0.225
-    assert "leaves out the work in flight" in write_report("buffered").read_text()
+    assert "leaves out the work in flight" in write_report("buffered").read_text("utf-8")
     for rounds in (3, 5):
         old, new = (run("buffered/scenario.toml", overrides={"rounds": rounds}, out=out) for out in ("buffered", "new"))
         assert old.rounds["train_loss"][:3].tolist() == stored.rounds["train_loss"].tolist()
         assert old.rounds["in_flight_compute_j"].all()
         pd.testing.assert_frame_equal(old.rounds, new.rounds, rtol=1e-4, check_like=True)
-        assert "leaves out the work in flight" not in Path("buffered/report.html").read_text()
+        assert "leaves out the work in flight" not in Path("buffered/report.html").read_text("utf-8")
 
 
 @pytest.mark.slow
@@ -78,7 +78,7 @@ def test_a_study_stored_with_a_fault_opens_whole_with_a_caution_and_takes_no_cor
     shutil.copytree(SECOND, ".", dirs_exist_ok=True)
     before = run_files("adam")
     assert load_results("adam").rounds["active"].sum() == 11
-    assert "did not take its authors" in write_report("adam").read_text()
+    assert "did not take its authors" in write_report("adam").read_text("utf-8")
     for more in ({"rounds": 4}, {"seeds": 2}):
         with pytest.raises(InputError, match="must not be mixed"):
             run("adam/scenario.toml", overrides=more, out="adam")
@@ -119,4 +119,4 @@ def test_an_extended_run_lists_both_engines_and_says_so_if_it_began_on_a_gpu():
     with pytest.warns(FadelineWarning, match=r"mixes training on a GPU with TF32 convolutions and cpu and cuda \(A100"):
         first, second = (json.loads(Path(each, "run.json").read_text())["engines"] for each in extend(6).runs["folder"])
     assert len(first) == 2 and "torch" in second and "torch" not in first
-    assert "mixes training" in Path("study/report.html").read_text()
+    assert "mixes training" in Path("study/report.html").read_text("utf-8")

@@ -158,6 +158,6 @@ def test_a_budget_can_be_taken_back_and_the_report_says_so_and_names_the_validat
     settings = SMALL | {"learning.validation": 0.2}
     run("demo", overrides=settings, **options, report=False)
     run("demo", overrides=settings | {"seed": 1, "time_budget": 20}, **options)
-    page = Path("out/report.html").read_text()
+    page = Path("out/report.html").read_text("utf-8")
     assert "time_budget=none" in page and "Validation accuracy" in page and "Test accuracy" not in page
     assert load_scenario("out/scenario.toml", {"time_budget": "none"}).time_budget_s is None

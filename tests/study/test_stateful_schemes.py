@@ -235,7 +235,9 @@ def test_swept_options_keep_their_types_in_the_report_and_its_command(values, me
     Path("any.py").write_text("from fadeline import *\ndef f(view: View, x): return Allocation(view.weights)")
     words = "--scheme", "any.py:f", "--vary", f"options.x={values}", "--no-train", "--set", "rounds=1"
     assert fadeline("run", *words, "--out", "out").exit_code == 0
-    (command,) = re.findall(r"fadeline run scenario.toml[^<\n]*", html.unescape(Path("out/report.html").read_text()))
+    (command,) = re.findall(
+        r"fadeline run scenario.toml[^<\n]*", html.unescape(Path("out/report.html").read_text("utf-8"))
+    )
     assert fadeline("run", *shlex.split(command)[3:], "--out", "again").exit_code == 0
     for folder in ("out", "again"):
         assert [record["varied"]["options.x"] for record in load_results(folder).records()] == meant

@@ -53,7 +53,7 @@ def test_regression_finds_the_line_and_the_report_follows_a_falling_metric():
     assert (
         results.runs["final_mse"][0] == pytest.approx(error, rel=1e-2) and results.runs["final_accuracy"].isna().all()
     )
-    page = write_report(results.folder, target=2.5).read_text()
+    page = write_report(results.folder, target=2.5).read_text("utf-8")
     first = results.rounds.query("mse <= 2.5").groupby("seed")["elapsed_s"].min()
     assert pd.read_csv(results.folder / "figures/time_to_target.csv")["target_s"][0] == first.mean() > 8
     assert (
@@ -133,7 +133,9 @@ def test_own_metrics_see_the_whole_test_set_and_each_clients_part_of_it(monkeypa
     assert results.runs[["final_f1", "final_client_mean", "final_worst_tenth"]].iloc[0].tolist() == pytest.approx(
         expected
     )
-    assert "worst tenth of clients" in results._repr_html_() and "Time to f1 = " in write_report("whole").read_text()
+    assert "worst tenth of clients" in results._repr_html_() and "Time to f1 = " in write_report("whole").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize("task", ["regression", functional.smooth_l1_loss])
