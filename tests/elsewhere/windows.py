@@ -26,8 +26,9 @@ ENVIRONMENT = os.environ | {
     "WINEPATH": f"Z:{PYTHON};Z:{PYTHON}/Library/bin",
     "FADELINE_TEST_CORE": "1",
     "WINEDEBUG": "-all",
-    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=;winedbg.exe=",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own allocator crashes now and then under Wine
+    # Microsoft's runtimes replace Wine's, with which an error inside PyTorch corrupts the heap.
+    "WINEDLLOVERRIDES": "ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_atomic_wait=n,b;"
+    "mscoree=;mshtml=;winedbg.exe=",
     "KMP_AFFINITY": "disabled",  # PyTorch's OpenMP would call a function that Wine does not have
 }
 # pip judges a requirement's markers by the system that it runs on, so what only Windows or only torch needs is named.
