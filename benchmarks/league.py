@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 import fadeline
+from fadeline.report.smoothing import Smoothing
 
 DOCS, TRIALS = Path(__file__).parent.parent / "docs" / "league", 16
 # The first trial of each method, which is a guess.
@@ -33,7 +34,8 @@ for name in sys.argv[1:] or FIRST_DEADLINES_S:
     tuned = {label: own | tuning.best[label] for label, own in league.methods.items()}
     results = fadeline.run(name, methods=tuned, out=f"runs/{name}")
     table, run = pd.read_csv(results.folder / "targets.csv").set_index("method"), ["method", "seed"]
-    smoothed = results.rounds.groupby(run)["accuracy"].transform(lambda curve: curve.rolling(10, center=True).mean())
+    smoothing = Smoothing.of(results, league.report.smooth)
+    smoothed = pd.concat(smoothing.levels(each, "accuracy") for _, each in results.rounds.groupby(run)).sort_index()
     first_s = results.rounds[smoothed >= league.report.target].groupby(run)["elapsed_s"].first()
     table["first_s"] = first_s.groupby("method").sum(min_count=league.seeds) / league.seeds
     print(table.to_string(), flush=True)
