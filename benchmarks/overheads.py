@@ -19,8 +19,7 @@ import psutil
 import fadeline
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for
-from fadeline.simulation.run import turns
+from fadeline.simulation.run import backend_for, turns
 from fadeline.store.state import RunState
 from fadeline.study.specs import expand
 

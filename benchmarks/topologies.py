@@ -17,8 +17,7 @@ from uplinks import RUNS, publish
 import fadeline
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for
-from fadeline.simulation.run import turns
+from fadeline.simulation.run import backend_for, turns
 from fadeline.simulation.spec import spec_of
 from fadeline.store.state import RunState
 

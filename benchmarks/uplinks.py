@@ -21,8 +21,7 @@ from fadeline.report.statistics import on_common_axis, over_seeds
 from fadeline.report.style import line_styles
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for, trainer_for
-from fadeline.simulation.run import turns
+from fadeline.simulation.run import backend_for, trainer_for, turns
 from fadeline.simulation.spec import spec_of
 from fadeline.store.state import RunState
 from fadeline.training.jobs import Assignment

@@ -11,7 +11,7 @@ from support import BLANK, SMALL, flags, is_gone, play, process, run_files, wait
 from fadeline import Allocation, InputError, InstantaneousView, Simulation, load_scenario, plan, run
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import trainer_for
+from fadeline.simulation.run import trainer_for
 from fadeline.simulation.spec import spec_of
 from fadeline.store.runs import RunFolder
 from fadeline.training.backends import open_backend

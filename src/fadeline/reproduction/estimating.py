@@ -14,7 +14,7 @@ from fadeline.scenario.run_spec import RunSpec
 from fadeline.scenario.schema import Scenario
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for, trainer_for
+from fadeline.simulation.run import backend_for, trainer_for
 from fadeline.store.runs import RunFolder
 from fadeline.study.specs import expand
 from fadeline.training.jobs import Assignment

@@ -1,6 +1,5 @@
 """The learning in a run. Work is handed to the training workers and collected later, so that they never stand idle."""
 
-import contextlib
 import functools
 import itertools
 import math
@@ -33,7 +32,6 @@ from fadeline.traits import Trait
 from fadeline.usercode.context import Context
 
 if TYPE_CHECKING:
-    from fadeline.training.backends import Backend
     from fadeline.training.trainer import Trainer
 
 QUIET: dict[str, Any] = {"over": "ignore", "invalid": "ignore"}  # divergence is reported by name
@@ -333,24 +331,3 @@ def as_type_of(model: Any, mean: Any) -> Any:
     """Counters, such as BatchNorm's, are rounded."""
     xp = namespace(model)
     return xp.asarray(mean if xp.isdtype(model.dtype, _FLOATING) else xp.round(mean), dtype=model.dtype)
-
-
-@contextlib.contextmanager
-def backend_for(spec: RunSpec) -> Iterator["Backend | None"]:
-    if not spec.trained:
-        yield None
-        return
-    from fadeline.training.backends import open_backend
-
-    with contextlib.closing(open_backend(spec.scenario.learning)) as backend:
-        yield backend
-
-
-def trainer_for(spec: RunSpec, backend: "Backend | None") -> "Trainer | None":
-    if backend is None or spec.architecture is None or spec.dataset is None:
-        return None
-    from fadeline.training.trainer import Trainer
-
-    by_link = spec.scenario.learning.partition == "cell-edge"
-    ranking = spec.fleet.weakest_first(spec.scenario.network.clients) if by_link else None
-    return Trainer(spec.scenario, spec.architecture, spec.dataset, backend, ranking, spec.hooks)

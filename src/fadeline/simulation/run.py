@@ -4,6 +4,7 @@ channel.draw -> ChannelState -> access.view -> scheme -> Allocation -> referee (
 engine.train -> attack -> the user's stages -> clip, noise -> encoding -> Arrival -> aggregator -> optimizer
 """
 
+import contextlib
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,6 @@ from fadeline.access.transfers import Transfers
 from fadeline.scenario.run_spec import RunSpec
 from fadeline.scheduling.synchronous import Synchronous
 from fadeline.schemes import Outcome
-from fadeline.simulation.learner import trainer_for
 from fadeline.simulation.resuming import record_round, resume
 from fadeline.simulation.topologies import learner_for
 from fadeline.store.state import RunState
@@ -19,6 +19,7 @@ from fadeline.traits import Trait
 
 if TYPE_CHECKING:
     from fadeline.training.backends import Backend
+    from fadeline.training.trainer import Trainer
 
 
 class Run:
@@ -79,3 +80,24 @@ class Run:
 def turns(spec: RunSpec, state: RunState, backend: "Backend | None") -> Iterator[bool]:
     """As `Run.turns`, but a run that cannot start fails at its first turn, as it would at any other."""
     yield from Run(spec, state, backend).turns()
+
+
+@contextlib.contextmanager
+def backend_for(spec: RunSpec) -> Iterator["Backend | None"]:
+    if not spec.trained:
+        yield None
+        return
+    from fadeline.training.backends import open_backend
+
+    with contextlib.closing(open_backend(spec.scenario.learning)) as backend:
+        yield backend
+
+
+def trainer_for(spec: RunSpec, backend: "Backend | None") -> "Trainer | None":
+    if backend is None or spec.architecture is None or spec.dataset is None:
+        return None
+    from fadeline.training.trainer import Trainer
+
+    by_link = spec.scenario.learning.partition == "cell-edge"
+    ranking = spec.fleet.weakest_first(spec.scenario.network.clients) if by_link else None
+    return Trainer(spec.scenario, spec.architecture, spec.dataset, backend, ranking, spec.hooks)

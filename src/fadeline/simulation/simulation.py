@@ -19,8 +19,7 @@ from fadeline.schemes.registry import Scheme
 from fadeline.schemes.uniform import uniform
 from fadeline.simulation.diagnostics import radio_warnings
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for
-from fadeline.simulation.run import Run
+from fadeline.simulation.run import Run, backend_for
 from fadeline.simulation.spec import check_point, spec_of
 from fadeline.store.state import SCORED, RunState
 from fadeline.traits import Trait

@@ -18,7 +18,7 @@ from fadeline.scenario.schema import Scenario
 from fadeline.scenario.variations import under_method, with_values
 from fadeline.schemes.registry import BUILT_IN, Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for, trainer_for
+from fadeline.simulation.run import backend_for, trainer_for
 from fadeline.simulation.spec import spec_of
 from fadeline.store.runs import RunFolder
 from fadeline.store.state import RunState

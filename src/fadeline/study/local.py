@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from fadeline.errors import FadelineError
 from fadeline.scenario.run_spec import RunSpec
-from fadeline.simulation.learner import backend_for
-from fadeline.simulation.run import turns
+from fadeline.simulation.run import backend_for, turns
 from fadeline.store.runs import RunFolder
 from fadeline.store.state import RunState
 from fadeline.traits import Trait

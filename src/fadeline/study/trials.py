@@ -21,7 +21,7 @@ from fadeline.scenario.schema import Scenario
 from fadeline.scenario.variations import under_method, with_values
 from fadeline.schemes.registry import Scheme
 from fadeline.simulation.inputs import Inputs
-from fadeline.simulation.learner import backend_for
+from fadeline.simulation.run import backend_for
 from fadeline.simulation.spec import check_point, spec_of
 from fadeline.store.files import write_file
 from fadeline.store.runs import RunFolder
