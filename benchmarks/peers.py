@@ -130,6 +130,4 @@ def pfl_worker(preset, settings):
 
 if __name__ == "__main__":
     contestant, preset, settings = sys.argv[1:]
-    {"fadeline": ours, "release": ours, "plain": plain_loop, "pfl": pfl_worker}[contestant](
-        preset, json.loads(settings)
-    )
+    {"fadeline": ours, "plain": plain_loop, "pfl": pfl_worker}[contestant](preset, json.loads(settings))
